@@ -1,0 +1,36 @@
+"""Options and settings shared by tests/ and properties/."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+# No test may pick up the developer's own keys or proxies.
+for name in list(os.environ):
+    if name.endswith("_API_KEY") or name.lower() in {"http_proxy", "https_proxy", "all_proxy"}:
+        del os.environ[name]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--recordings", type=Path, help="folder of recorded provider responses")
+    parser.addoption("--real-models", action="store_true", help="download and run real models")
+    parser.addoption("--llama-server", type=Path, help="llama.cpp's llama-server program")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--real-models"):
+        for item in items:
+            if item.get_closest_marker("real_model"):
+                item.add_marker(pytest.mark.skip(reason="needs --real-models"))

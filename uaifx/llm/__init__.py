@@ -1,0 +1,1 @@
+from ._json import MAX_DEPTH, Json, JsonObject, decode_json, encode_json, nests_too_deeply
