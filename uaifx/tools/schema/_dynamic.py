@@ -1,0 +1,60 @@
+"""`Any`: a value is encoded by the type that it has at run time."""
+
+from collections.abc import Mapping
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from uaifx.llm import Json, JsonObject
+
+from ._collections import Array, Dictionary, is_array
+from ._errors import WrongKind, misfit, show
+from ._fields import fields_of
+from ._formats import FORMATTED_TYPES, formatted
+from ._node import Definitions, Node, Walk
+from ._records import Record
+from ._scalars import SCALARS
+
+
+class Anything(Node):
+    expected = "any JSON value"
+
+    def __init__(self) -> None:
+        self._array = Array(list, self)
+        self._object = Dictionary(self, self)
+        self._plain: dict[type, Node] = {**SCALARS, list: self._array, dict: self._object}
+
+    def schema(self, definitions: Definitions) -> JsonObject:
+        return {}
+
+    def decode(self, value: Json, walk: Walk, depth: int) -> Any:
+        if (node := self._plain.get(type(value))) is None:
+            raise WrongKind(self.expected, value)
+        return node.decode(value, walk, depth)
+
+    def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        if (node := self._plain.get(type(value))) is not None:
+            return node.encode(value, walk, depth)
+        if isinstance(value, Enum):
+            return self.encode(value.value, walk, depth)
+        if (node := _node_for(value.__class__)) is None:
+            if isinstance(value, Mapping):
+                node = self._object
+            elif is_array(value):
+                node = self._array
+            else:
+                raise misfit(f"{show(value)} has no JSON form")
+        return node.encode(value, Walk(True, walk.memo), depth)
+
+
+ANYTHING = Anything()
+
+
+@lru_cache(maxsize=256)
+def _node_for(cls: type) -> Node | None:
+    if (fields := fields_of(cls)) is not None:
+        return Record(cls.__name__, cls, dict.fromkeys(fields, ANYTHING))
+    for base in (*SCALARS, *FORMATTED_TYPES):
+        if issubclass(cls, base):
+            return SCALARS.get(base) or formatted(base)
+    return None
