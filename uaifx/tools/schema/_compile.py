@@ -9,6 +9,7 @@ from enum import Enum, Flag
 from typing import Annotated, Any, ForwardRef, NewType, TypeVar, get_args, get_origin
 
 import typing_extensions as extensions
+from typing_extensions import is_typeddict
 
 from uaifx.llm import MAX_DEPTH
 
@@ -129,7 +130,7 @@ class Compiler:
             raise unsupported(where, f"{_label(cls)} is a Flag; use a set of Enum members")
         if issubclass(cls, Enum):
             return _choice(list(cls), _documentation(cls)[0], cls, where)
-        if extensions.is_typeddict(cls) or fields_of(cls) is not None:
+        if is_typeddict(cls) or fields_of(cls) is not None:
             return self._named(annotation, where, self._record)
         return formatted(cls)
 
@@ -158,7 +159,7 @@ class Compiler:
             raise unsupported(shorten(where, 80), f"{origin.__name__} nests types without end")
         is_class = isinstance(origin, type)
         knot = Recursive(origin.__name__, "an object" if is_class else f"a {origin.__name__}")
-        knot.hashable = origin.__hash__ is not None and not _is_dict(origin) if is_class else True
+        knot.hashable = origin.__hash__ is not None
         self._open.append((annotation, knot))
         node = build(annotation, where or origin.__name__)
         self._open.pop()
@@ -191,7 +192,7 @@ class Compiler:
     def _record(self, annotation: Any, where: str) -> Node:
         cls = get_origin(annotation) or annotation
         declared = declarations(cls, get_args(annotation))
-        if _is_dict(cls):
+        if is_typeddict(cls):
             fields = [Field(name, required=name in cls.__required_keys__) for name in declared]
         else:
             fields = [f for f in fields_of(cls) or () if not (f.computed and self._input_only)]
@@ -200,18 +201,16 @@ class Compiler:
             hint, owner, bindings = declared.get(field.attribute, (field.annotation, cls, {}))
             hint = self._resolve(hint, owner, f"{where}.{field.name}")
             field.annotation = substitute(hint, bindings)
-            if _is_dict(cls):
+            if is_typeddict(cls):
                 field.required = _is_required(field.annotation, field.required)
             for documented in dict.fromkeys((cls, owner)):
                 named = _documentation(documented)[1]
                 text = named.get(field.name) or named.get(field.attribute)
                 field.description = field.description or text
         nodes = self.fields(fields, where)
-        return Record(cls.__name__, None if _is_dict(cls) else cls, nodes, _documentation(cls)[0])
-
-
-def _is_dict(cls: object) -> bool:
-    return extensions.is_typeddict(cls)
+        return Record(
+            cls.__name__, None if is_typeddict(cls) else cls, nodes, _documentation(cls)[0]
+        )
 
 
 def _choice(options: Sequence[object], description: str, annotation: Any, where: str) -> Choice:

@@ -5,20 +5,20 @@ import re
 import textwrap
 
 _NAMED = "Args|Arguments|Parameters|Params|Attributes|Keyword Args|Keyword Arguments"
-_TITLES = f"{_NAMED}|Other Parameters|Returns?|Yields?|Raises"
+_TITLES = f"{_NAMED}|Other Parameters|Returns?|Yields?|Raises".replace(" ", "[ ]")
 _FIELDS = "param|parameter|arg|argument|key|keyword|ivar|var|type|vartype|returns?|rtype|raises?"
 
 # docstring_parser drops prose that follows a section, so it is given the sections alone.
 _SECTION = rf"""(?mx)
-    ^(?P<GOOGLE>(?:{_TITLES.replace(" ", "[ ]")}):[ ]*\n(?:\n*[ ]+\S.*\n)+)
-  | ^(?P<NUMPYDOC>(?:{_TITLES.replace(" ", "[ ]")})[ ]*\n-{{3,}}[ ]*\n(?:(?!.+\n-{{3,}}[ ]*\n).*\n)*)
+    ^(?P<GOOGLE>(?:{_TITLES}):[ ]*\n(?:\n*[ ]+\S.*\n)+)
+  | ^(?P<NUMPYDOC>(?:{_TITLES})[ ]*\n-{{3,}}[ ]*\n(?:(?!.+\n-{{3,}}[ ]*\n).*\n)*)
   | ^(?P<REST>:(?:{_FIELDS})\b[^:\n]*:.*\n(?:\n*[ ]+\S.*\n)*)
 """
 
 
 def split_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     """The text without its parameter and result sections, and what those say of each name."""
-    text = inspect.cleandoc(docstring or "").replace("\r\n", "\n")
+    text = inspect.cleandoc("\n".join(line.rstrip() for line in (docstring or "").splitlines()))
     if ":" not in text and "---" not in text:
         return text.strip(), {}
     first, _, rest = text.partition("\n")

@@ -32,6 +32,7 @@ class WrongKind(Misfit):
     """The value as a whole is of another kind, so a union has nothing to learn from it."""
 
     def __init__(self, expected: str, value: object) -> None:
+        self.expected = expected
         self.problems = (((), f"expected {expected}, got {show(value)}"),)
 
 

@@ -118,7 +118,7 @@ def _check_references(schema: JsonObject, dialect: Any) -> None:
     root = draft.create_resource(schema)
     registry: referencing.Registry[Any] = referencing.Registry()
     pending = [(root, registry.resolver_with_root(root))]
-    targets = []
+    targets: list[Any] = []
     seen = set()
     while pending or targets:
         if not pending:

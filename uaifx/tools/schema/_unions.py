@@ -96,20 +96,22 @@ class Union(Node):
         return [m for m in self._trials if m not in choices or _fits(choices[m], value[name], walk)]
 
     def _explain(self, direction: str, value: Any, failures: dict[Node, Misfit]) -> Misfit:
-        near = {m: error for m, error in failures.items() if not isinstance(error, WrongKind)}
-        if direction == "encode" and not near:
-            types = (getattr(unwrapped(m), "name", m.expected) for m in self.members)
-            return WrongKind(" or ".join(dict.fromkeys(types)), value)
+        near = [error for error in failures.values() if not isinstance(error, WrongKind)]
         if direction == "decode" and self._tag is not None and type(value) is dict:
             name, choices = self._tag
             expected = one_of(dict.fromkeys(v for c in choices.values() for v in c.values))
-            if name not in value:
+            if not near:
+                return Misfit(((name,), f"expected {expected}, got {show(value.get(name))}"))
+            if name not in value and all(_mentions(error, name) for error in near):
                 return Misfit(((name,), f"missing, expected {expected}"))
-            if not near or value[name] is None:
-                return Misfit(((name,), f"expected {expected}, got {show(value[name])}"))
-        if not near:
-            return WrongKind(self.expected, value)
-        return min(near.values(), key=_distance)
+        if near:
+            return min(near, key=_distance)
+        kinds = [error.expected for error in failures.values() if isinstance(error, WrongKind)]
+        return WrongKind(" or ".join(dict.fromkeys(kinds + ["null"] * self._nullable)), value)
+
+
+def _mentions(error: Misfit, name: str) -> bool:
+    return any(steps == (name,) for steps, _ in error.problems)
 
 
 def _fits(choice: Choice, value: Json, walk: Walk) -> bool:
