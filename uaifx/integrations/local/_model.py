@@ -1,0 +1,110 @@
+"""The layer that serves a model, and the function that only fetches one."""
+
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+import attrs
+import trio
+
+from uaifx.client import model
+from uaifx.effect import Context, layer
+from uaifx.llm import Model
+
+from ._extra import require_extra
+from ._messages import Done, FetchJob, ServeJob
+from ._process import Worker, open_worker
+from ._spec import DEFAULT_SPEC, BuiltIn, Source, find_on_disk, parse
+from ._types import Loading, LocalModelError, Progress
+
+
+@attrs.frozen
+class LocalModel:
+    """A model that is being served on loopback. Use `model` in a `Request`."""
+
+    model: Model
+
+
+def _ignore(progress: Progress) -> None:
+    pass
+
+
+@layer
+async def local_model(
+    ctx: Context,
+    spec: str = DEFAULT_SPEC,
+    *,
+    on_progress: Callable[[Progress], object] = _ignore,
+    context_size: int | None = None,
+) -> LocalModel:
+    """A layer that fetches a model as `fetch_gguf` does and serves it until the block ends.
+
+    `context_size` is in tokens: 4,096 for a built-in model and 8,192 for any other by default.
+    The server is a child process. It is killed when the block ends, also by cancellation, and it
+    ends by itself if this process is killed. If it dies, the block is cancelled and raises
+    `LocalModelError`.
+    """
+    if context_size is not None and context_size < 1:
+        raise ValueError(f"context_size must be a positive number of tokens, not {context_size}.")
+    source, path = await _fetch(spec, on_progress)
+    built_in = isinstance(source, BuiltIn)
+    job = ServeJob(
+        path=path,
+        name=source.name if isinstance(source, BuiltIn) else path.stem,
+        context_size=context_size or (4096 if built_in else 8192),
+        built_in=built_in,
+        api_key=secrets.token_urlsafe(32),
+    )
+    on_progress(Loading(job.name))
+    server = await ctx.enter(open_worker(job))
+    ready = await server.receive()
+    if not isinstance(ready, Done):
+        remedy = "replace the file" if isinstance(source, Path) else "delete the file to refetch it"
+        raise LocalModelError(
+            f"Cannot load {str(path)!r}: {server.why_it_ended()}. "
+            f"Check that there is enough free memory, or {remedy}."
+        )
+    ctx.nursery.start_soon(_fail_when_it_ends, server)
+    return LocalModel(
+        model(f"openai-compatible:{job.name}", base_url=f"{ready.result}/v1", api_key=job.api_key)
+    )
+
+
+async def fetch_gguf(
+    spec: str = DEFAULT_SPEC, *, on_progress: Callable[[Progress], object] = _ignore
+) -> Path:
+    """The GGUF file for `spec`, downloaded and converted unless it is already on disk.
+
+    `spec` is `smollm2-1.7b`, `smollm2-360m`, a path, `owner/repo/file.gguf` or
+    `owner/repo:QUANT`. `on_progress` is called in this task and must not block. Cancellation stops
+    the work at once, and the next call resumes the download. Raises `LocalModelError`.
+    """
+    _, path = await _fetch(spec, on_progress)
+    return path
+
+
+async def _fetch(spec: str, on_progress: Callable[[Progress], object]) -> tuple[Source, Path]:
+    source, path = await trio.to_thread.run_sync(_look_up, spec)
+    if path is not None:
+        return source, path
+    assert not isinstance(source, Path)
+    async with open_worker(FetchJob(source)) as worker:
+        while reply := await worker.receive():
+            if isinstance(reply, Done):
+                return source, Path(reply.result)
+            on_progress(reply)
+    raise LocalModelError(f"Fetching {spec} stopped: {worker.why_it_ended()}. Run again to resume.")
+
+
+def _look_up(spec: str) -> tuple[Source, Path | None]:
+    source = parse(spec)
+    require_extra()
+    return source, find_on_disk(source)
+
+
+async def _fail_when_it_ends(server: Worker) -> None:
+    await server.receive()  # also drains the log, or the server would block on a full pipe
+    raise LocalModelError(
+        f"The model's server stopped: {server.why_it_ended()}. "
+        "Check that there is enough free memory, or choose a smaller model."
+    )
