@@ -1,0 +1,41 @@
+"""Requirements, scope and laziness for Trio code. Knows nothing of models."""
+
+from ._context import RELEASE_GRACE, Context, Scope, open_scope
+from ._effect import Effect, effect, gather, race
+from ._env import Binding, Env, service
+from ._layer import Layer, layer
+from ._nursery import open_plain_nursery
+from ._producer import Emit, Events, open_producer
+from ._requirements import MissingRequirement, Requirements, annotation_of, declared_services
+from ._schedule import Schedule
+from ._secret import Secret
+from ._stream import Stream, merge, stream
+
+__all__ = [
+    "RELEASE_GRACE",
+    "Binding",
+    "Context",
+    "Effect",
+    "Emit",
+    "Env",
+    "Events",
+    "Layer",
+    "MissingRequirement",
+    "Requirements",
+    "Schedule",
+    "Scope",
+    "Secret",
+    "Stream",
+    "annotation_of",
+    "declared_services",
+    "effect",
+    "gather",
+    "layer",
+    "merge",
+    "open_plain_nursery",
+    "open_producer",
+    "open_scope",
+    "race",
+    "service",
+    "stream",
+]
