@@ -1,0 +1,84 @@
+"""The JSON form of every value of the language, by cattrs. Imported when first needed."""
+
+import base64
+import re
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import cattrs
+from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
+
+from ._events import ModelEvent
+from ._json import JsonObject
+from ._model import Model
+from ._parts import CacheHint, Document, Failure, Image, Part, Text, ToolResult
+from ._request import Effort, ForceTool, Request, ToolChoice
+
+_NEVER_SAVED = {Failure: ["exception"], Model: ["api_key"], Request: ["headers"]}
+_TAGGED = {*typing.get_args(Part), *typing.get_args(ModelEvent)}
+
+
+def tag_of(kind: type) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower()
+
+
+def _omissions(kind: type) -> dict[str, Any]:
+    return {name: override(omit=True) for name in _NEVER_SAVED.get(kind, ())}
+
+
+def _unstructurer(kind: type) -> Callable[[Any], JsonObject]:
+    fields: Callable[[Any], JsonObject] = make_dict_unstructure_fn(
+        kind, converter, _cattrs_omit_if_default=kind in typing.get_args(Part), **_omissions(kind)
+    )
+    if kind not in _TAGGED:
+        return fields
+    tag = tag_of(kind)
+    return lambda value: {"type": tag, **fields(value)}
+
+
+def _structurer(kind: type) -> Callable[[Any, Any], Any]:
+    fields: Callable[[Any, Any], Any] = make_dict_structure_fn(
+        kind, converter, _cattrs_forbid_extra_keys=True, **_omissions(kind)
+    )
+    if kind not in _TAGGED:
+        return fields
+    return lambda data, _: fields({k: v for k, v in data.items() if k != "type"}, kind)
+
+
+def _register_union(union: Any) -> None:
+    by_tag = {tag_of(member): member for member in typing.get_args(union)}
+
+    def structure(data: JsonObject, _: object) -> Any:
+        if data["type"] not in by_tag:
+            raise ValueError(f"unknown type {data['type']!r}")
+        return converter.structure(data, by_tag[data["type"]])
+
+    converter.register_structure_hook(union, structure)
+
+
+def _exactly(*kinds: type) -> Callable[[Any, Any], Any]:
+    def check(data: Any, _: object) -> Any:
+        if type(data) not in kinds:
+            raise TypeError(f"expected {kinds[0].__name__}, got {type(data).__name__}")
+        return data
+
+    return check
+
+
+converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
+converter.register_unstructure_hook_factory(attrs.has, _unstructurer)
+converter.register_structure_hook_factory(attrs.has, _structurer)
+converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
+converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
+# cattrs would call str(), int() and bool(), which accept almost anything.
+for _kind in (str, int, bool):
+    converter.register_structure_hook(_kind, _exactly(_kind))
+converter.register_structure_hook(JsonObject | str, _exactly(dict, str))
+converter.register_structure_hook(Effort | int | None, _exactly(str, int, type(None)))
+converter.register_structure_hook(
+    ToolChoice | None, lambda data, _: ForceTool(**data) if isinstance(data, dict) else data
+)
+for _union in (Part, ModelEvent, ToolResult, Text | CacheHint, Image | Document):
+    _register_union(_union)

@@ -1,0 +1,48 @@
+"""What a model sends while it answers. `index` tells the parts of one turn apart."""
+
+from typing import TypeAlias
+
+import attrs
+
+from ._parts import Part
+from ._turn import Turn
+
+
+@attrs.frozen
+class TextDelta:
+    text: str
+    index: int = 0
+
+
+@attrs.frozen
+class ReasoningDelta:
+    text: str
+    index: int = 0
+
+
+@attrs.frozen
+class ToolCallDelta:
+    """A piece of a call's JSON arguments. For display: run only the calls of a finished turn."""
+
+    id: str
+    name: str
+    arguments: str
+    index: int = 0
+
+
+@attrs.frozen
+class PartComplete:
+    """A part in its final form. It replaces the deltas with the same `index`."""
+
+    part: Part
+    index: int = 0
+
+
+@attrs.frozen
+class TurnComplete:
+    """The last event of a turn that succeeded."""
+
+    turn: Turn
+
+
+ModelEvent: TypeAlias = TextDelta | ReasoningDelta | ToolCallDelta | PartComplete | TurnComplete

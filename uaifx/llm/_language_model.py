@@ -1,0 +1,52 @@
+"""The service that answers requests."""
+
+from collections.abc import AsyncIterable
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from uaifx.effect import Emit, Env, Events, Requirements, Stream, open_producer, service
+
+from ._conversation import Conversation
+from ._errors import IncompleteError
+from ._events import ModelEvent, TurnComplete
+from ._request import Request
+from ._turn import Turn
+
+
+class LanguageModel(Protocol):
+    """Anything with this one method: a `Client`, a wrapper around one, or a test's stand-in."""
+
+    def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
+        """A block that gives the events of one turn, ending in `TurnComplete` or an error."""
+        ...
+
+
+async def complete_turn(events: AsyncIterable[ModelEvent]) -> Turn:
+    """Read up to `TurnComplete`. Events that end without one raise `IncompleteError`."""
+    async for event in events:
+        if isinstance(event, TurnComplete):
+            return event.turn
+    raise IncompleteError("The model's events ended before its turn did.")
+
+
+_NEEDS_MODEL = Requirements([LanguageModel], "stream_turn")
+
+
+def stream_turn(request: Request) -> Stream[ModelEvent, LanguageModel, Conversation]:
+    """One turn as a `Stream`. Its state is the `Conversation` that folds it."""
+
+    def open_turn(
+        env: Env[LanguageModel],
+    ) -> AbstractAsyncContextManager[Events[ModelEvent, Conversation]]:
+        conversation = Conversation.empty()
+
+        async def produce(emit: Emit[ModelEvent]) -> None:
+            async with service(env, LanguageModel).stream(request) as events:
+                async for event in events:
+                    conversation.mutate(event)
+                    await emit.buffered(event)
+            conversation.turn  # noqa: B018  # raises if the events ended early
+
+        return open_producer(produce, conversation)
+
+    return Stream(_NEEDS_MODEL, open_turn)

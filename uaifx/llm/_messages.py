@@ -1,0 +1,95 @@
+"""Messages, and the short way to write them."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeAlias
+
+import attrs
+
+from ._json import Json, JsonObject
+from ._memo import Memoizing
+from ._parts import (
+    CacheHint,
+    Document,
+    Failure,
+    HostedToolCall,
+    HostedToolResult,
+    Image,
+    Ok,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+
+Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+_PARTS_BY_ROLE: dict[str, tuple[type, ...]] = {
+    "system": (Text, CacheHint),
+    "user": (Text, Image, Document, CacheHint),
+    "assistant": (Text, Image, Document, Reasoning, ToolCall, HostedToolCall, HostedToolResult),
+    "tool": (Ok, Failure, CacheHint),
+}
+
+
+def _as_parts(parts: Iterable[Part | str]) -> tuple[Part, ...]:
+    if isinstance(parts, str):
+        return (Text(parts),)
+    return tuple([Text(part) if isinstance(part, str) else part for part in parts])
+
+
+@attrs.frozen
+class Message(Memoizing):
+    """One entry of a history. Treat the JSON inside its parts as immutable too."""
+
+    role: Role = attrs.field(validator=attrs.validators.in_(tuple(_PARTS_BY_ROLE)))
+    parts: tuple[Part, ...] = attrs.field(converter=_as_parts)
+
+    def __attrs_post_init__(self) -> None:
+        allowed = _PARTS_BY_ROLE[self.role]
+        for part in self.parts:
+            if not isinstance(part, allowed):
+                raise TypeError(f"A {self.role} message cannot hold a {type(part).__name__}.")
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
+
+    @property
+    def tool_calls(self) -> tuple[ToolCall, ...]:
+        return tuple([part for part in self.parts if isinstance(part, ToolCall)])
+
+    @property
+    def tool_results(self) -> tuple[ToolResult, ...]:
+        return tuple([part for part in self.parts if isinstance(part, (Ok, Failure))])
+
+
+def system(*parts: str | Text | CacheHint) -> Message:
+    return Message("system", parts)
+
+
+def user(*parts: str | Text | Image | Document | CacheHint) -> Message:
+    return Message("user", parts)
+
+
+def assistant(*parts: str | Part) -> Message:
+    return Message("assistant", parts)
+
+
+def tool_call(id: str, name: str, input: JsonObject | None = None) -> ToolCall:
+    """A part for `assistant(...)`."""
+    return ToolCall(id, name, {} if input is None else input)
+
+
+def tool_result(call: ToolCall | str, result: ToolResult | Json) -> Message:
+    """The message that answers `call` (or its id) with a JSON value, an `Ok` or a `Failure`."""
+    call_id, name = (call, "") if isinstance(call, str) else (call.id, call.name)
+    outcome = result if isinstance(result, (Ok, Failure)) else Ok(result)
+    return Message("tool", [answering(call_id, name, outcome)])
+
+
+def answering(call_id: str, name: str, result: ToolResult) -> ToolResult:
+    """`result`, marked as the answer to one call."""
+    if isinstance(result, Ok):
+        return Ok(result.value, attachments=result.attachments, call_id=call_id, name=name)
+    return attrs.evolve(result, call_id=call_id, name=name)

@@ -1,0 +1,60 @@
+"""Which model a request goes to."""
+
+import attrs
+
+from uaifx.effect import Secret
+
+from ._json import JsonObject
+from ._parts import Origin
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """`output_tokens` is the default for a request that sets no `max_tokens`."""
+
+    output_tokens: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class Capabilities:
+    """Turn off what a model lacks, and a request that uses it fails before it is sent."""
+
+    tools: bool = True
+    images: bool = True
+    documents: bool = True
+    reasoning: bool = True
+    structured_output: bool = True
+
+
+@attrs.frozen
+class Model:
+    """A model and the way to reach it. Made by `model("provider:id")` or `adapter.model(id)`.
+
+    `protocol` is the id of the adapter. Without an `api_key`, each request reads the first
+    variable of `key_variables` that is set.
+    """
+
+    id: str
+    provider: str
+    protocol: str
+    base_url: str = attrs.field(repr=lambda url: repr(url.partition("?")[0]))
+    api_key: Secret | None = attrs.field(default=None, kw_only=True)
+    key_variables: tuple[str, ...] = attrs.field(default=(), kw_only=True, repr=False)
+    key_required: bool = attrs.field(default=False, kw_only=True, repr=False)
+    limits: Limits = attrs.field(default=Limits(), kw_only=True, repr=False)
+    capabilities: Capabilities = attrs.field(default=Capabilities(), kw_only=True, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.provider}:{self.id}"
+
+    def origin(self, data: JsonObject | None = None) -> Origin:
+        """The mark of a part that this model produced."""
+        return Origin(self.provider, self.protocol, self.id, data or {})
+
+    def produced(self, origin: Origin | None) -> bool:
+        """Whether this very model made a part, and so can accept its opaque data."""
+        return origin is not None and (origin.provider, origin.protocol, origin.model) == (
+            self.provider,
+            self.protocol,
+            self.id,
+        )

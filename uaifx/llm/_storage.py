@@ -1,0 +1,73 @@
+"""Values as JSON, and histories as versioned documents."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from typing_extensions import TypeForm
+
+from ._json import Json, decode_json, encode_json
+from ._messages import Message
+
+T = TypeVar("T")
+
+_FORMAT = "uaifx.history"
+_VERSION = 1
+
+
+class StorageError(ValueError):
+    """Saved data is damaged, is of another format, or comes from a newer uaifx."""
+
+
+def to_json(value: object) -> Json:
+    """The JSON form of a message, request, turn or event. Keys and headers are left out."""
+    from ._converter import converter
+
+    return converter.unstructure(value)
+
+
+def from_json(data: Json, kind: TypeForm[T]) -> T:
+    """The inverse of `to_json`. Raises `StorageError`, naming the place that is wrong."""
+    import cattrs
+
+    from ._converter import converter
+
+    try:
+        value: T = converter.structure(data, kind)  # type: ignore[arg-type]
+    except (cattrs.BaseValidationError, TypeError, ValueError, KeyError, AttributeError) as error:
+        problems = cattrs.transform_error(error, format_exception=_describe)
+        raise StorageError(f"Invalid saved data: {'; '.join(problems[:3])[:500]}") from None
+    return value
+
+
+def _describe(error: BaseException, _kind: type | None) -> str:
+    return f"missing {error}" if isinstance(error, KeyError) else str(error)
+
+
+def dump_history(history: Iterable[Message]) -> str:
+    """A JSON document that `load_history` opens, in this release and every later one."""
+    messages = [to_json(message) for message in history]
+    return encode_json({"format": _FORMAT, "version": _VERSION, "messages": messages}).decode()
+
+
+def load_history(document: str | bytes) -> tuple[Message, ...]:
+    """Open what `dump_history` made, or raise `StorageError`."""
+    return from_json(
+        open_document(document, _FORMAT, _VERSION).get("messages"), tuple[Message, ...]
+    )
+
+
+def open_document(document: str | bytes, format: str, newest: int) -> dict[str, Json]:
+    """Parse a stored document, and check its `format` and `version` fields."""
+    try:
+        text = document if isinstance(document, str) else document.decode()
+        data = decode_json(text.removeprefix("\N{BYTE ORDER MARK}"))
+    except ValueError as error:
+        raise StorageError(f"A {format} document is UTF-8 JSON, and this is not: {error}") from None
+    if not isinstance(data, dict) or data.get("format") != format:
+        raise StorageError(f'This is not a {format} document: it lacks "format": "{format}".')
+    if (version := data.get("version")) not in range(1, newest + 1):
+        raise StorageError(
+            f"This {format} document has version {version!r:.20}, and this uaifx reads up to "
+            f"version {newest}. Upgrade uaifx."
+        )
+    return data
