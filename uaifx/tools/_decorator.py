@@ -1,0 +1,44 @@
+"""`@tool`."""
+
+from collections.abc import Callable
+from typing import Any, Concatenate, Never, Protocol, TypeVar, Unpack, overload
+
+from ._context import ToolContext
+from ._tool import LocalTool, Tool, ToolOptions
+
+R = TypeVar("R")
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[ToolContext[R, Any], ...], object], /
+    ) -> LocalTool[R]: ...
+    @overload
+    def __call__(self, function: Callable[..., object], /) -> LocalTool[Never]: ...
+
+
+@overload
+def tool(function: Callable[Concatenate[ToolContext[R, Any], ...], object], /) -> LocalTool[R]: ...
+@overload
+def tool(function: Callable[..., object], /) -> LocalTool[Never]: ...
+@overload
+def tool(*, name: str | None = None, **options: Unpack[ToolOptions]) -> _Decorator: ...
+def tool(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> LocalTool[Any] | _Decorator:
+    """Make a local tool of a function; its signature and docstring describe it to the model.
+
+    A sync function runs in a thread. A thread cannot be killed, so when its call is cancelled or
+    times out it runs on, and its result is thrown away.
+    """
+
+    def decorate(function: Callable[..., object], /) -> LocalTool[Any]:
+        own_name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        return Tool.make(name or own_name, function, **options)
+
+    return decorate if function is None else decorate(function)

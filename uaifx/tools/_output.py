@@ -1,0 +1,59 @@
+"""Turns what a handler returned into a result that history can hold."""
+
+import typing
+from typing import Any
+
+from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
+
+from .schema import Codec, SchemaMismatch, codec_for, codec_from_schema
+
+MAX_OUTPUT_BYTES = 256 * 2**10
+MAX_ATTACHMENT_BYTES = 20 * 2**20
+MAX_REASON_CHARS = 8000
+
+_MEDIA = (Image, Document)
+ANY_VALUE: Codec[Any] = codec_for(Any)
+
+
+def output_codec(output: Any) -> Codec[Any]:
+    """For a return annotation or a JSON Schema. Files and ready results have no schema."""
+    if isinstance(output, dict):
+        return codec_from_schema(output)
+    return ANY_VALUE if _mentions(output, (*_MEDIA, Ok, Failure)) else codec_for(output)
+
+
+def _mentions(annotation: Any, kinds: tuple[type, ...]) -> bool:
+    return annotation in kinds or any(_mentions(a, kinds) for a in typing.get_args(annotation))
+
+
+def encode_output(value: object, codec: Codec[Any], max_bytes: int) -> ToolResult:
+    if isinstance(value, Failure):
+        if len(reason := str(value.reason)) > MAX_REASON_CHARS:
+            reason = reason[:MAX_REASON_CHARS] + "..."
+        return Failure(value.kind, reason, exception=value.exception)
+    value, attachments = _split(value)
+    try:
+        encoded = codec.encode(value)
+    except SchemaMismatch as mismatch:
+        # The mismatch quotes the value, which was never meant for the model.
+        reason = "The tool ran, but its output was not of the declared type."
+        return Failure("output_validation_error", reason, exception=mismatch)
+    for size, limit in (
+        (len(encode_json(encoded)), max_bytes),
+        (sum(len(file.data or b"") for file in attachments), MAX_ATTACHMENT_BYTES),
+    ):
+        if size > limit:
+            reason = f"The tool ran, but its output of {size} bytes is over the limit of {limit}."
+            return Failure("output_validation_error", f"{reason} Ask for less.")
+    return Ok(encoded, attachments=attachments)
+
+
+def _split(value: object) -> tuple[object, tuple[Image | Document, ...]]:
+    if isinstance(value, Ok):
+        return value.value, tuple(value.attachments)
+    if isinstance(value, _MEDIA):
+        value = [value]
+    if isinstance(value, list | tuple) and (files := [v for v in value if isinstance(v, _MEDIA)]):
+        rest = [item for item in value if not isinstance(item, _MEDIA)]
+        return (rest[0] if len(rest) == 1 else rest or "See the attached files."), tuple(files)
+    return value, ()

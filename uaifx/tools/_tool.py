@@ -1,0 +1,256 @@
+"""The four kinds of tool."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import (
+    Any,
+    ClassVar,
+    Concatenate,
+    Generic,
+    Literal,
+    Never,
+    Self,
+    TypeAlias,
+    TypedDict,
+    Unpack,
+    overload,
+)
+
+import attrs
+from attrs.validators import ge, gt, optional
+from typing_extensions import TypeVar
+
+from uaifx.effect import Requirements, annotation_of
+from uaifx.llm import Json, JsonObject, ToolDescriptor
+
+from ._context import ToolContext, context_services
+from ._errors import ToolValidationError
+from ._middleware import Middleware
+from ._output import MAX_OUTPUT_BYTES, output_codec
+from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
+
+Needs = TypeVar("Needs", covariant=True, default=Never)
+R = TypeVar("R")
+
+Shape: TypeAlias = Any
+"""A type, or a JSON Schema as a dict."""
+
+_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class ToolOptions(TypedDict, total=False):
+    description: str
+    """Defaults to the docstring."""
+    output: Shape
+    """Defaults to the return annotation."""
+    timeout: float | None
+    """Seconds, not counting time spent queued or blocked in `emit`. By default there is none."""
+    emit_buffer: int
+    max_output_bytes: int
+    strict: bool
+    """Ask the provider to hold the arguments to the schema, where it can."""
+    requires: Requirements
+    """Services that are known only at run time, besides those that the context declares."""
+
+
+@attrs.frozen(repr=False, eq=False)
+class Tool(Generic[Needs]):
+    """A value that a model can call. `kind` is `local`, `provider`, `signal` or `interaction`."""
+
+    kind: ClassVar[str]
+    descriptor: ToolDescriptor
+    arguments: Codec[Any]
+    source: str
+    """Where it was defined, for error messages."""
+
+    def __attrs_post_init__(self) -> None:
+        if self.kind != "provider" and not _LEGAL_NAME.fullmatch(self.name):
+            raise ValueError(
+                f"The tool name {self.name!r} must be at most 64 of A-Z, a-z, 0-9, _ and -, and "
+                "start with a letter or _."
+            )
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} tool {self.name!r}>"
+
+    @property
+    def name(self) -> str:
+        return self.descriptor.name
+
+    @property
+    def description(self) -> str:
+        return self.descriptor.description
+
+    @property
+    def requires(self) -> Requirements:
+        return Requirements()
+
+    def decode_args(self, input: Json) -> Any:
+        """Check a call's `input` and convert it. Raises `ToolValidationError`."""
+        try:
+            return self.arguments.decode(input)
+        except SchemaMismatch as mismatch:
+            raise ToolValidationError(f"Invalid arguments for {self.name}: {mismatch}") from None
+
+    def renamed(self, name: str) -> Self:
+        return attrs.evolve(self, descriptor=attrs.evolve(self.descriptor, name=name))
+
+    @overload
+    @staticmethod
+    def make(
+        name: str,
+        handler: Callable[Concatenate[ToolContext[R, Any], ...], object],
+        *,
+        parameters: Shape = None,
+        **options: Unpack[ToolOptions],
+    ) -> "LocalTool[R]": ...
+    @overload
+    @staticmethod
+    def make(
+        name: str,
+        handler: Callable[..., object],
+        *,
+        parameters: Shape = None,
+        **options: Unpack[ToolOptions],
+    ) -> "LocalTool[Never]": ...
+    @staticmethod
+    def make(
+        name: str,
+        handler: Callable[..., object],
+        *,
+        parameters: Shape = None,
+        **options: Unpack[ToolOptions],
+    ) -> "LocalTool[Any]":
+        """A local tool. With `parameters`, a class or a JSON Schema, `handler` gets the arguments
+        as one value; without, its signature gives the schema. A `ToolContext` may come first."""
+        if inspect.isasyncgenfunction(handler) or inspect.isgeneratorfunction(handler):
+            raise TypeError(f"The tool {name} is a generator. Return its result; use ctx.emit.")
+        services = context_services(handler, name)
+        if parameters is None:
+            signature = describe(handler, skip=int(services is not None))
+            arguments, description = signature.arguments, signature.description
+            returns = signature.returns
+        else:
+            arguments, description = (
+                _arguments_codec(name, parameters),
+                inspect.getdoc(handler) or "",
+            )
+            returns = annotation_of(handler, None) or Any
+        try:
+            output = output_codec(options.get("output", returns))
+        except UnsupportedType as error:
+            raise UnsupportedType(f"The output of {name}: {error}") from None
+        descriptor = ToolDescriptor(
+            name,
+            options.get("description", description),
+            arguments.schema,
+            strict=options.get("strict", False),
+        )
+        return LocalTool(
+            descriptor,
+            arguments,
+            _source_of(handler),
+            handler=handler,
+            output=output,
+            services=(services or Requirements()) | options.get("requires", Requirements()),
+            takes_context=services is not None,
+            takes_keywords=parameters is None,
+            **{k: v for k, v in options.items() if k not in _DESCRIBING},  # type: ignore[arg-type]
+        )
+
+    @staticmethod
+    def provider(name: str, *, provider: str, config: JsonObject | None = None) -> "ProviderTool":
+        """A tool that `provider` runs itself, such as its web search. It never runs here."""
+        descriptor = ToolDescriptor(name, provider=provider, config=config or {})
+        return ProviderTool(descriptor, codec_for(Any), f"provider {provider}")
+
+    @staticmethod
+    def signal(name: str, *, description: str = "", parameters: Shape = None) -> "SignalTool":
+        """A call that ends the run as `signalled`, and hands its arguments to your code."""
+        arguments = _arguments_codec(name, parameters)
+        descriptor = ToolDescriptor(name, description, arguments.schema)
+        return SignalTool(descriptor, arguments, "Tool.signal")
+
+    @staticmethod
+    def interaction(
+        name: str, *, description: str = "", parameters: Shape = None, answer: Shape = str
+    ) -> "InteractionTool":
+        """A call that suspends the run until someone gives an `answer` of that shape."""
+        arguments = _arguments_codec(name, parameters)
+        descriptor = ToolDescriptor(name, description, arguments.schema)
+        return InteractionTool(descriptor, arguments, "Tool.interaction", _codec(answer))
+
+
+_DESCRIBING = ("description", "output", "strict", "requires")
+
+
+@attrs.frozen(repr=False, eq=False, kw_only=True)
+class LocalTool(Tool[Needs]):
+    """Runs here. `handler` is the function as it was written, so a test can call it directly."""
+
+    kind: ClassVar[Literal["local"]] = "local"
+    handler: Callable[..., Any]
+    output: Codec[Any]
+    services: Requirements
+    """What the handler itself needs."""
+    takes_context: bool
+    takes_keywords: bool
+    middleware: tuple[Middleware[Any], ...] = ()
+    """Outermost first."""
+    timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
+    emit_buffer: int = attrs.field(default=16, validator=ge(0))
+    max_output_bytes: int = attrs.field(default=MAX_OUTPUT_BYTES, validator=gt(0))
+
+    @functools.cached_property
+    def is_async(self) -> bool:
+        return any(map(inspect.iscoroutinefunction, (self.handler, type(self.handler).__call__)))
+
+    @property
+    def requires(self) -> Requirements:
+        own = Requirements(self.services, self.name)
+        return Requirements.union([own, *(layer.requires for layer in self.middleware)])
+
+
+@attrs.frozen(repr=False, eq=False)
+class ProviderTool(Tool[Never]):
+    """Its provider and configuration are on its `descriptor`."""
+
+    kind: ClassVar[Literal["provider"]] = "provider"
+
+
+@attrs.frozen(repr=False, eq=False)
+class SignalTool(Tool[Never]):
+    kind: ClassVar[Literal["signal"]] = "signal"
+
+
+@attrs.frozen(repr=False, eq=False)
+class InteractionTool(Tool[Never]):
+    kind: ClassVar[Literal["interaction"]] = "interaction"
+    answer: Codec[Any]
+
+
+AnyTool: TypeAlias = LocalTool[Needs] | ProviderTool | SignalTool | InteractionTool
+"""The union that type checkers narrow by `kind`. A toolkit's values have this type."""
+
+
+def _codec(shape: Shape) -> Codec[Any]:
+    return codec_from_schema(shape) if isinstance(shape, dict) else codec_for(shape)
+
+
+def _arguments_codec(name: str, parameters: Shape) -> Codec[Any]:
+    codec = describe(lambda: None).arguments if parameters is None else _codec(parameters)
+    if codec.schema.get("type") != "object":
+        raise UnsupportedType(
+            f"The parameters of {name} must be an object: a class with fields, or a JSON Schema "
+            'with "type": "object".'
+        )
+    return codec
+
+
+def _source_of(handler: object) -> str:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    named: Any = handler if hasattr(handler, "__qualname__") else type(handler)
+    return f"{named.__module__}.{named.__qualname__}"
