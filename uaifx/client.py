@@ -1,0 +1,129 @@
+"""`Client` sends requests; `model()` says where to."""
+
+import functools
+import ssl
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Self
+
+import attrs
+
+from uaifx.effect import Env, Schedule, Secret
+from uaifx.llm import (
+    Capabilities,
+    LanguageModel,
+    Limits,
+    Model,
+    Request,
+    Turn,
+    UnsupportedError,
+    complete_turn,
+)
+from uaifx.providers import PROVIDERS, built_in_adapter, provider_defaults
+from uaifx.wire import Adapter, Exchange, Http, Patch, Prepared, Timeouts, TurnStream, open_http
+
+if TYPE_CHECKING:
+    import httpx
+
+_DEFAULT_RETRY = Schedule.exponential(1.0).jittered().take(3)
+_DEFAULT_TIMEOUTS = Timeouts()
+
+
+def model(
+    name: str,
+    *,
+    api_key: str | Secret | None = None,
+    base_url: str | None = None,
+    limits: Limits | None = None,
+    capabilities: Capabilities | None = None,
+) -> Model:
+    """The model called `"provider:id"`.
+
+    The key defaults to that provider's usual environment variable, and never to another's.
+    """
+    provider, _, id = name.strip().partition(":")
+    defaults = provider_defaults(provider)
+    if defaults is None or not id:
+        raise UnsupportedError(
+            f"Unknown provider or missing model id in {name!r}. Write provider:id, where the "
+            f"provider is one of {', '.join(PROVIDERS)}."
+        )
+    protocol, adapter = defaults
+    made = adapter.model(
+        id, api_key=api_key, base_url=base_url, limits=limits, capabilities=capabilities
+    )
+    return attrs.evolve(made, protocol=protocol)
+
+
+class Client:
+    """A `LanguageModel` for every provider. Open one with `async with` and share it among tasks.
+
+    `adapters` add to the built-in ones, or replace those with the same id. `transport` is any
+    httpx transport, and is closed with the client; without one, `ssl_context` replaces the default
+    certificates. `retry` spaces the attempts after a transient failure, as long as no event has
+    been delivered; None turns them off.
+    """
+
+    def __init__(
+        self,
+        *,
+        adapters: Iterable[Adapter] = (),
+        patches: Iterable[Patch] = (),
+        transport: "httpx.AsyncBaseTransport | None" = None,
+        retry: Schedule | None = _DEFAULT_RETRY,
+        timeouts: Timeouts = _DEFAULT_TIMEOUTS,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        if transport is not None and ssl_context is not None:
+            raise ValueError("A transport has its own TLS settings; give it the ssl_context.")
+        self._adapters = {adapter.id: adapter for adapter in adapters}
+        self._patches = tuple(patches)
+        self._retry = retry or ()
+        self._timeouts = timeouts
+        self._open_http = functools.partial(open_http, transport, timeouts, ssl_context)
+        self._http: Http | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._http is not None:
+            raise RuntimeError("This client is open already.")
+        self._http = self._open_http()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        http, self._http = self._http, None
+        if http is not None:
+            await http.aclose()
+
+    @property
+    def env(self) -> Env[LanguageModel]:
+        """An environment whose `LanguageModel` is this client."""
+        return Env.empty().bind(LanguageModel).to(self)
+
+    def prepare(self, request: Request) -> Prepared:
+        """What would be sent. It needs no key, and the client need not be open."""
+        return self._adapter(request.model).prepare(request, self._patches)
+
+    def stream(self, request: Request) -> TurnStream:
+        """`async with client.stream(request) as events` gives events that end in `TurnComplete`.
+
+        Leaving the block early, in any way, closes the connection and so stops the model.
+        """
+        if self._http is None:
+            raise RuntimeError("Open the client first: `async with Client() as client`.")
+        adapter = self._adapter(request.model)
+        prepared = adapter.prepare(request, self._patches)
+        attempt = functools.partial(Exchange, self._http, adapter, prepared, self._timeouts)
+        return TurnStream(prepared, attempt, iter(self._retry))
+
+    async def generate(self, request: Request) -> Turn:
+        """The whole turn. Cancelling it closes the connection."""
+        async with self.stream(request) as events:
+            return await complete_turn(events)
+
+    def _adapter(self, model: Model) -> Adapter:
+        if model.protocol not in self._adapters:
+            if (adapter := built_in_adapter(model.protocol)) is None:
+                raise UnsupportedError(
+                    f"No adapter speaks {model.protocol!r}. Pass it in Client(adapters=[...])."
+                )
+            self._adapters[model.protocol] = adapter
+        return self._adapters[model.protocol]

@@ -1,0 +1,62 @@
+"""The built-in adapters, and the providers that reuse one of them."""
+
+import importlib
+from types import MappingProxyType
+
+import attrs
+
+from uaifx.wire import Adapter, Auth
+
+# Imported on first use, so that a program pays only for the protocols that it speaks.
+_ADAPTERS = MappingProxyType(
+    {
+        "openai-chat": ("openai_chat", "OPENAI_CHAT"),
+        "openai-compatible": ("openai_chat", "OPENAI_COMPATIBLE"),
+    }
+)
+
+
+@attrs.frozen
+class _Preset:
+    base_url: str | None
+    auth: Auth
+    protocol: str = "openai-compatible"
+
+
+_PRESETS = MappingProxyType(
+    {
+        "deepseek": _Preset("https://api.deepseek.com/v1", Auth.bearer("DEEPSEEK_API_KEY")),
+        "groq": _Preset("https://api.groq.com/openai/v1", Auth.bearer("GROQ_API_KEY")),
+        "ollama": _Preset(
+            "http://localhost:11434/v1", Auth.bearer("OLLAMA_API_KEY", required=False)
+        ),
+        "openrouter": _Preset("https://openrouter.ai/api/v1", Auth.bearer("OPENROUTER_API_KEY")),
+        "together": _Preset("https://api.together.xyz/v1", Auth.bearer("TOGETHER_API_KEY")),
+        "vllm": _Preset("http://localhost:8000/v1", Auth.bearer("VLLM_API_KEY", required=False)),
+        "xai": _Preset("https://api.x.ai/v1", Auth.bearer("XAI_API_KEY")),
+    }
+)
+
+PROVIDERS = tuple(sorted([*_ADAPTERS, *_PRESETS]))
+"""What may stand before the colon in `model("provider:id")`."""
+
+
+def built_in_adapter(protocol: str) -> Adapter | None:
+    """The adapter for a model's `protocol`, as a start for `with_patches`."""
+    if protocol not in _ADAPTERS:
+        return None
+    module, name = _ADAPTERS[protocol]
+    adapter: Adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+    return adapter
+
+
+def provider_defaults(provider: str) -> tuple[str, Adapter] | None:
+    """A provider's protocol, and an adapter that holds its default URL and key variables."""
+    preset = _PRESETS.get(provider)
+    adapter = built_in_adapter(preset.protocol if preset else provider)
+    if adapter is None:
+        return None
+    if preset is None:
+        return provider, adapter
+    endpoint = attrs.evolve(adapter.endpoint, base_url=preset.base_url)
+    return preset.protocol, attrs.evolve(adapter, id=provider, endpoint=endpoint, auth=preset.auth)

@@ -1,0 +1,159 @@
+"""Repairs that give every call one result, in the right place, under an id that is accepted."""
+
+import hashlib
+import itertools
+import re
+import string
+from collections import deque
+from collections.abc import Iterator
+
+import attrs
+
+from uaifx.llm import (
+    CacheHint,
+    Failure,
+    Message,
+    Ok,
+    Part,
+    Request,
+    ToolCall,
+    ToolResult,
+    answering,
+    memoized,
+    user,
+)
+from uaifx.wire import Patch, When
+
+from ._content import result_text
+
+_NO_RESULT = Failure("interrupted", "No result was recorded. The call may have taken effect.")
+_ID_CHARACTERS = string.ascii_letters + string.digits
+
+Links = tuple[tuple[str, str], ...]
+
+
+def _links(message: Message) -> tuple[Links | None, Links | None]:
+    """The results that a message gives, and those that it asks for."""
+    if message.role == "tool":
+        return tuple((result.call_id, result.name) for result in message.tool_results), None
+    return None, tuple((call.id, call.name) for call in message.tool_calls) or None
+
+
+def _is_paired(messages: tuple[Message, ...]) -> bool:
+    expected = None
+    for given, asked in memoized(messages, _links, _links):
+        if given != expected:
+            return False
+        expected = asked
+    return expected is None
+
+
+@attrs.define
+class _Round:
+    """A message, and what answers its calls."""
+
+    message: Message
+    results: dict[int, ToolResult] = attrs.Factory(dict)
+    hints: list[Part] = attrs.Factory(list)
+
+    def messages(self) -> Iterator[Message]:
+        yield self.message
+        if calls := self.message.tool_calls:
+            results = [
+                answering(call.id, call.name, self.results.get(position, _NO_RESULT))
+                for position, call in enumerate(calls)
+            ]
+            yield Message("tool", [*results, *self.hints[-1:]])
+
+
+def _pair(request: Request) -> Request:
+    if _is_paired(request.messages):
+        return request
+    rounds: list[_Round] = []
+    waiting: dict[str, deque[tuple[_Round, int]]] = {}
+    for message in request.messages:
+        if message.role != "tool":
+            rounds.append(asking := _Round(message))
+            # A result answers the latest turn that used its id.
+            waiting.update({call.id: deque() for call in message.tool_calls})
+            for position, call in enumerate(message.tool_calls):
+                waiting[call.id].append((asking, position))
+            continue
+        for part in message.parts:
+            if isinstance(part, CacheHint):
+                if rounds:
+                    rounds[-1].hints.append(part)
+            elif isinstance(part, (Ok, Failure)) and waiting.get(part.call_id):
+                answered, position = waiting[part.call_id].popleft()
+                answered.results[position] = part
+            elif isinstance(part, (Ok, Failure)):
+                text = f"Result of an earlier call to {part.name or 'a tool'}: {result_text(part)}"
+                rounds.append(_Round(user(text, *getattr(part, "attachments", ()))))
+    return request.evolve(messages=[message for one in rounds for message in one.messages()])
+
+
+PAIR_RESULTS = Patch.prompt(
+    "pair-results",
+    reason="Every call needs exactly one result, directly after it, and every result a call.",
+    apply=_pair,
+)
+
+
+def call_ids(name: str, pattern: str, *, length: int = 24, when: When = None) -> Patch:
+    """Replace ids that are repeated or do not match `pattern`, by `length` letters and digits.
+
+    Runs after `PAIR_RESULTS`. A new id depends only on what came before it, so caches survive.
+    """
+    legal = re.compile(pattern)
+
+    def legal_ids(message: Message) -> tuple[str, ...]:
+        # An illegal id is listed twice, so that one test finds both faults.
+        ids = tuple(call.id for call in message.tool_calls)
+        return ids if all(map(legal.fullmatch, ids)) else ids + ids
+
+    def apply(request: Request) -> Request:
+        ids = [*itertools.chain.from_iterable(memoized(request.messages, legal, legal_ids))]
+        if len(set(ids)) == len(ids):
+            return request
+        uses: dict[str, int] = {}
+        fresh: list[str] = []
+        messages = []
+        for message in request.messages:
+            if message.role == "assistant":
+                fresh = [choose(call.id, uses) for call in message.tool_calls]
+            messages.append(_renamed(message, tuple(fresh)) if fresh else message)
+        return request.evolve(messages=messages)
+
+    def choose(original: str, uses: dict[str, int]) -> str:
+        chosen = original
+        while chosen in uses or not legal.fullmatch(chosen):
+            uses[original] = uses.get(original, 0) + 1
+            chosen = _derived_id(f"{uses[original]}:{original}", length)
+        uses[chosen] = 0
+        return chosen
+
+    return Patch.prompt(
+        name, reason=f"Call ids must be unique and match {pattern}.", apply=apply, when=when
+    )
+
+
+def _renamed(message: Message, ids: tuple[str, ...]) -> Message:
+    def rename(message: Message) -> Message | None:
+        remaining = iter(ids)
+        parts = tuple(_with_id(part, remaining) for part in message.parts)
+        return None if parts == message.parts else Message(message.role, parts)
+
+    if message.role not in ("assistant", "tool"):
+        return message
+    return memoized([message], (_renamed, ids), rename)[0] or message
+
+
+def _with_id(part: Part, ids: Iterator[str]) -> Part:
+    if isinstance(part, ToolCall):
+        return attrs.evolve(part, id=next(ids))
+    return answering(next(ids), part.name, part) if isinstance(part, (Ok, Failure)) else part
+
+
+def _derived_id(seed: str, length: int) -> str:
+    digest = hashlib.shake_128(seed.encode(errors="surrogatepass")).digest(length)
+    return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest)

@@ -1,0 +1,191 @@
+"""Repairs of single messages that several protocols need."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from uaifx.llm import (
+    CacheHint,
+    Document,
+    HostedToolCall,
+    HostedToolResult,
+    Image,
+    InvalidRequestError,
+    Message,
+    Model,
+    Ok,
+    Part,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    assistant,
+    memoized,
+    user,
+)
+from uaifx.wire import Patch, When
+
+_TEXT_MEDIA = re.compile(r"text/|application/(json|xml|yaml|x-yaml|toml|x-sh|javascript)\b")
+
+
+def message_patch(
+    name: str,
+    *,
+    reason: str,
+    repair: Callable[[Message, Model], Sequence[Message]],
+    when: When = None,
+) -> Patch:
+    """A prompt patch that replaces each message by any number of them, once for each model."""
+
+    def apply(request: Request) -> Request:
+        model = request.model
+
+        def changes(message: Message) -> tuple[Message, ...] | None:
+            repaired = tuple(repair(message, model))
+            return None if repaired == (message,) else repaired
+
+        key = (repair, model.provider, model.protocol, model.id)
+        found = memoized(request.messages, key, changes)
+        if found.count(None) == len(found):
+            return request
+        pairs = zip(request.messages, found, strict=True)
+        return request.evolve(
+            messages=[new for old, fix in pairs for new in ((old,) if fix is None else fix)]
+        )
+
+    return Patch.prompt(name, reason=reason, apply=apply, when=when)
+
+
+def part_patch(
+    name: str, *, reason: str, repair: Callable[[Part, Model], Part | None], when: When = None
+) -> Patch:
+    """A prompt patch that replaces each part, or drops it by returning None."""
+
+    def repair_message(message: Message, model: Model) -> list[Message]:
+        parts = tuple(new for old in message.parts if (new := repair(old, model)) is not None)
+        return [message if parts == message.parts else Message(message.role, parts)]
+
+    return message_patch(name, reason=reason, repair=repair_message, when=when)
+
+
+def _own_data_only(part: Part, model: Model) -> Part | None:
+    if isinstance(part, (Reasoning, HostedToolCall, HostedToolResult)):
+        return part if model.produced(part.origin) else None
+    if isinstance(part, (Text, Image, Document, ToolCall)) and part.origin is not None:
+        return part if model.produced(part.origin) else attrs.evolve(part, origin=None)
+    return part
+
+
+FOREIGN_PARTS = part_patch(
+    "foreign-parts",
+    reason="Reasoning, hosted-tool records and signatures are valid only for their producer.",
+    repair=_own_data_only,
+)
+
+
+def _well_formed_call(part: Part, _model: Model) -> Part:
+    if not isinstance(part, ToolCall):
+        return part
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name)[:64] or "unnamed"
+    input = {"invalid_arguments": part.input} if isinstance(part.input, str) else part.input
+    return attrs.evolve(part, name=name, input=input)
+
+
+MALFORMED_CALLS = part_patch(
+    "malformed-calls",
+    reason="Servers refuse a past call whose name is illegal or whose arguments are no object.",
+    repair=_well_formed_call,
+)
+
+
+def _without_empty(message: Message, _model: Model) -> list[Message]:
+    parts = [p for p in message.parts if not isinstance(p, Text) or p.text or p.origin]
+    says_something = any(
+        part.text.strip() if isinstance(part, Text) else not isinstance(part, Reasoning | CacheHint)
+        for part in parts
+    )
+    return [Message(message.role, parts)] if says_something else []
+
+
+EMPTY_PARTS = message_patch(
+    "empty-parts",
+    reason="Servers refuse empty text, and a message with nothing in it but reasoning or blanks.",
+    repair=_without_empty,
+)
+
+
+def _media_from_user(message: Message, _model: Model) -> list[Message]:
+    media = [part for part in message.parts if isinstance(part, Image | Document)]
+    if message.role != "assistant" or not media:
+        return [message]
+    rest = [part for part in message.parts if not isinstance(part, Image | Document)]
+    return [assistant(*rest), user("The files that you produced:", *media)]
+
+
+ASSISTANT_MEDIA = message_patch(
+    "assistant-media",
+    reason="Only a user message can hold images and documents.",
+    repair=_media_from_user,
+)
+
+
+def _attachments_from_user(message: Message, _model: Model) -> list[Message]:
+    shown: list[str | Image | Document] = []
+    for result in message.tool_results:
+        if isinstance(result, Ok) and result.attachments:
+            shown += [f"Files returned by {result.name or 'the tool'}:", *result.attachments]
+    if not shown:
+        return [message]
+    bare = [attrs.evolve(p, attachments=()) if isinstance(p, Ok) else p for p in message.parts]
+    return [Message("tool", bare), user(*shown)]
+
+
+RESULT_ATTACHMENTS = message_patch(
+    "result-attachments",
+    reason="A tool message holds only text, so its files follow in a user message.",
+    repair=_attachments_from_user,
+)
+
+
+def document_text(document: Document) -> str | None:
+    """The text of an inline document that is plain text."""
+    if document.data is None or not _TEXT_MEDIA.match(document.media_type or ""):
+        return None
+    try:
+        return document.data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidRequestError(
+            f"The document {document.name or document.media_type} is not UTF-8. Save it as UTF-8."
+        ) from None
+
+
+def _inline_text(part: Part, _model: Model) -> Part:
+    if isinstance(part, Document) and (text := document_text(part)) is not None:
+        return Text(f"Document {part.name or part.media_type}:\n{text}")
+    return part
+
+
+TEXT_DOCUMENTS = part_patch(
+    "text-documents",
+    reason="Plain text is not accepted as a file, so it is sent as text.",
+    repair=_inline_text,
+)
+
+
+def _bridge_results(request: Request) -> Request:
+    messages: list[Message] = []
+    for message in request.messages:
+        if message.role == "user" and messages and messages[-1].role == "tool":
+            messages.append(assistant("Done."))
+        messages.append(message)
+    return request if len(messages) == len(request.messages) else request.evolve(messages=messages)
+
+
+def user_after_results(name: str, *, when: When = None) -> Patch:
+    return Patch.prompt(
+        name,
+        reason="Mistral's models refuse a user message directly after a tool message.",
+        apply=_bridge_results,
+        when=when,
+    )

@@ -1,0 +1,219 @@
+"""Reads the stream of Chat Completions, in all the dialects that servers have made of it."""
+
+from uaifx.llm import (
+    Citation,
+    Finish,
+    HostedToolCall,
+    HostedToolResult,
+    Json,
+    JsonObject,
+    OverloadedError,
+    Request,
+    ServerError,
+    Usage,
+    decode_json,
+)
+from uaifx.wire import CallDraft, Decoder, Frame, parse_body, provider_error, token_count
+
+from .._content import json_text
+
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
+    **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive", "safety", "refusal"), "content_filter"),
+}
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._citations: list[Citation] = []
+        self._sources: list[Json] = []
+        self._details: list[tuple[JsonObject, dict[str, list[str]]]] = []
+        self._call_at: dict[Json, tuple[str | None, CallDraft]] = {}
+        self._call_named: dict[str, CallDraft] = {}
+        self._last_index: Json = None
+        self._hosted: set[Json] = set()
+        self._started = self._refused = False
+        self._finish_reason: str | None = None
+        self._usage: JsonObject = {}
+
+    def decode(self, frame: Frame) -> Json:
+        name, data = frame
+        if len(data) < 16 and data.strip() == b"[DONE]":
+            self.done = True
+            return None
+        if name == "error":
+            raise provider_error(parse_body(data))
+        return decode_json(data)
+
+    def process(self, chunk: Json) -> None:
+        if chunk.get("error") or chunk.get("object") == "error":
+            raise provider_error(chunk)
+        if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
+            self._usage = usage
+        if "citations" in chunk:  # Perplexity repeats them all in every chunk
+            self._sources = chunk.get("search_results") or chunk["citations"] or []
+        for choice in chunk.get("choices") or ():
+            if choice.get("index"):
+                continue  # only the first of several requested answers is ours
+            self._started = True
+            if delta := choice.get("delta"):
+                self._delta(delta)
+            if choice.get("error"):
+                raise provider_error(choice)
+            if reason := choice.get("finish_reason"):
+                self._finish_reason = reason.lower()
+                self._usage = choice.get("usage") or self._usage
+
+    def finish(self) -> tuple[Finish, Usage] | None:
+        reason = self._finish_reason
+        if reason is None and not (self.done and self._started):
+            return None
+        if reason in ("error", "network_error", "abort"):
+            raise ServerError(f"The server gave up on its answer, with finish reason {reason!r}.")
+        if reason == "insufficient_system_resource":
+            raise OverloadedError("The server ran out of capacity in the middle of its answer.")
+        if self._details:
+            self.turn.reasoning().data["reasoning_details"] = [
+                detail | {key: "".join(pieces) for key, pieces in texts.items()}
+                for detail, texts in self._details
+            ]
+        self._citations += [
+            Citation(url=source) if isinstance(source, str) else _citation(source)
+            for source in self._sources
+        ]
+        if self._citations:
+            self.turn.text().citations += self._citations
+        finish = "content_filter" if self._refused else _FINISHES.get(reason or "stop", "other")
+        return finish, _usage(self._usage)
+
+    def _delta(self, delta: JsonObject) -> None:
+        self._thinking(delta)
+        if content := delta.get("content"):
+            self._content(content)
+        if refusal := delta.get("refusal"):
+            self._refused = True
+            self._content(refusal)
+        for fragment in delta.get("tool_calls") or ():
+            self._tool_call(fragment)
+        for executed in delta.get("executed_tools") or ():
+            self._hosted_call(executed)
+        for annotation in delta.get("annotations") or ():
+            if cited := annotation.get("url_citation"):
+                self._citations.append(_citation(cited))
+
+    def _content(self, content: Json) -> None:
+        if type(content) is not list:
+            self.turn.text().write(content)
+            return
+        for part in content:
+            if part.get("type") in ("reasoning", "thinking"):
+                inner = part.get("summary") or part.get("thinking") or ()
+                for piece in [{"text": inner}] if isinstance(inner, str) else inner:
+                    self.turn.reasoning().write(piece.get("text") or "")
+            elif text := part.get("text"):
+                self.turn.text().write(text)
+
+    def _thinking(self, delta: JsonObject) -> None:
+        # Servers that send several of these fields put the same text in each.
+        text = delta.get("reasoning_content") or delta.get("reasoning")
+        if details := delta.get("reasoning_details"):
+            for detail in details:
+                self._reasoning_detail(detail)
+            text = text or "".join(d.get("text") or d.get("summary") or "" for d in details)
+            self.turn.reasoning()  # takes its place before the answer, even if it has no text
+        if text:
+            self.turn.reasoning().write(text)
+
+    def _reasoning_detail(self, fragment: JsonObject) -> None:
+        """Join the fragments of one block, whose signature covers its whole text."""
+        last = self._details[-1][0] if self._details else None
+        continues = (
+            last is not None
+            and "data" not in fragment
+            and all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+            and not (last.get("signature") and fragment.get("text"))
+        )
+        if not continues:
+            self._details.append(({}, {}))
+        detail, texts = self._details[-1]
+        for key, value in fragment.items():
+            if key in ("text", "summary") and isinstance(value, str):
+                texts.setdefault(key, []).append(value)
+            elif value is not None and value != "":
+                detail[key] = value
+
+    def _tool_call(self, fragment: JsonObject) -> None:
+        function = fragment.get("function") or {}
+        id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
+        index = fragment.get("index")
+        if index is None:
+            index = self._last_index
+        opened_as, call = self._call_at.get(index, (None, None))
+        if id and id != opened_as and not name and id in self._call_named:
+            call = self._call_named[id]  # calls without indexes, interleaved
+        elif call is None or (name and call.name and _is_another(id, opened_as, call, arguments)):
+            call = self.turn.call(id, name)
+            self._call_at[index] = (id, call)
+            self._call_named[id or ""] = call
+        self._last_index = index
+        call.name = call.name or str(name or "")
+        if extra := fragment.get("extra_content"):  # Gemini's thought signature
+            call.data["extra_content"] = extra
+        if arguments is not None:
+            call.write(arguments if isinstance(arguments, str) else json_text(arguments))
+
+    def _hosted_call(self, executed: JsonObject) -> None:
+        """Groq announces a tool, and then repeats it with its output."""
+        id, origin = f"hosted_{executed.get('index')}", self.turn.model.origin()
+        if id not in self._hosted:
+            self._hosted.add(id)
+            name, input = str(executed.get("type")), executed.get("arguments")
+            self.turn.add(HostedToolCall(id, name, input, origin=origin))
+        if (output := executed.get("output")) is not None:
+            self.turn.add(HostedToolResult(id, output, origin=origin))
+
+
+def _is_another(id: str | None, opened_as: str | None, call: CallDraft, arguments: Json) -> bool:
+    """Whether a named fragment opens a new call, although its index is that of `call`."""
+    if id and opened_as:
+        return id != opened_as
+    if isinstance(arguments, str) and not arguments.lstrip().startswith("{"):
+        return False
+    # Without ids, only the end of the earlier arguments tells two calls apart.
+    try:
+        return isinstance(decode_json(call.written), dict)
+    except ValueError:
+        return False
+
+
+def _citation(source: JsonObject) -> Citation:
+    texts = (source.get("url"), source.get("title"), source.get("content") or source.get("snippet"))
+    url, title, quote = (text if isinstance(text, str) else None for text in texts)
+    start, end = token_count(source.get("start_index")), token_count(source.get("end_index"))
+    if not end:
+        start = end = None
+    return Citation(url=url, title=title, quote=quote, start=start, end=end)
+
+
+def _usage(usage: JsonObject) -> Usage:
+    prompt = usage.get("prompt_tokens_details") or usage.get("prompt_token_details") or {}
+    completion = usage.get("completion_tokens_details") or {}
+    input, output = (
+        token_count(usage.get("prompt_tokens")),
+        token_count(usage.get("completion_tokens")),
+    )
+    reasoning = token_count(completion.get("reasoning_tokens", usage.get("reasoning_tokens")))
+    total = token_count(usage.get("total_tokens"))
+    if total and input is not None and output is not None:
+        output = max(output, total - input)  # xAI and Gemini count reasoning only in the total
+    cached = [
+        prompt.get("cached_tokens"),
+        *map(usage.get, ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")),
+    ]
+    cache_read = next((token_count(count) for count in cached if count is not None), None)
+    return Usage(
+        input, output, cache_read, token_count(prompt.get("cache_write_tokens")), reasoning
+    )

@@ -1,0 +1,89 @@
+"""The quirks of Chat Completions servers."""
+
+import re
+
+import attrs
+
+from uaifx.llm import JsonObject, Message, Model, Reasoning, Request, ToolDescriptor
+from uaifx.wire import When
+
+from .._history import PAIR_RESULTS, call_ids
+from .._repairs import (
+    ASSISTANT_MEDIA,
+    EMPTY_PARTS,
+    FOREIGN_PARTS,
+    MALFORMED_CALLS,
+    RESULT_ATTACHMENTS,
+    TEXT_DOCUMENTS,
+    message_patch,
+    user_after_results,
+)
+from .._schemas import STRICT_TOOLS, rewrite_schema, tool_patch
+
+
+def _model_family(pattern: str) -> When:
+    """A model's quirks follow it to whichever host serves it."""
+    family = re.compile(pattern, re.IGNORECASE)
+    return lambda request: family.search(str(request.model)) is not None
+
+
+def _wants_reasoning_content(request: Request) -> bool:
+    # Other hosts of the same models refuse the field.
+    hosts = r"//api\.(deepseek\.com|moonshot\.(ai|cn)|z\.ai)\b"
+    return request.model.provider == "deepseek" or bool(re.search(hosts, request.model.base_url))
+
+
+def _with_reasoning_content(message: Message, model: Model) -> list[Message]:
+    if not message.tool_calls:
+        return [message]
+    text = "".join(part.text for part in message.parts if isinstance(part, Reasoning))
+    rest = [part for part in message.parts if not isinstance(part, Reasoning)]
+    replayed = Reasoning(text, origin=model.origin({"reasoning_content": text}))
+    return [Message("assistant", [replayed, *rest])]
+
+
+def _for_moonshot(tool: ToolDescriptor) -> ToolDescriptor:
+    def simplify(node: JsonObject) -> JsonObject:
+        if "$ref" in node and "$defs" not in node:
+            return {"$ref": node["$ref"]}
+        members = node.pop("prefixItems", node.get("items"))
+        if isinstance(members, list):
+            node["items"] = (
+                members[0] if len(members) == 1 else {"anyOf": members} if members else {}
+            )
+        return node
+
+    return attrs.evolve(tool, parameters=rewrite_schema(tool.parameters, simplify))
+
+
+_MISTRAL = _model_family(r"(mi[sx]|magis|minis|devs|codes|pix)tral")
+
+CHAT_PATCHES = (
+    FOREIGN_PARTS,
+    MALFORMED_CALLS,
+    ASSISTANT_MEDIA,
+    EMPTY_PARTS,
+    PAIR_RESULTS,
+    call_ids("openai.call-ids", r"[ -~]{1,40}"),
+    RESULT_ATTACHMENTS,
+    TEXT_DOCUMENTS,
+    STRICT_TOOLS,
+)
+
+COMPATIBLE_PATCHES = (
+    *CHAT_PATCHES,
+    call_ids("mistral.call-ids", r"[A-Za-z0-9]{9}", length=9, when=_MISTRAL),
+    user_after_results("mistral.user-after-results", when=_MISTRAL),
+    message_patch(
+        "deepseek.reasoning-content",
+        reason="In thinking mode a turn with tool calls must come back with reasoning_content.",
+        repair=_with_reasoning_content,
+        when=_wants_reasoning_content,
+    ),
+    tool_patch(
+        "moonshot.simplify",
+        reason="Kimi refuses keywords beside $ref, and tuples.",
+        repair=_for_moonshot,
+        when=_model_family(r"kimi|moonshot"),
+    ),
+)

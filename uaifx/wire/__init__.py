@@ -1,0 +1,47 @@
+"""Adapters, patches, credentials, and all network I/O."""
+
+from ._adapter import Adapter
+from ._auth import Auth, find_key
+from ._endpoint import Endpoint
+from ._exchange import Exchange
+from ._failures import parse_body, provider_error
+from ._framing import Frame, Framing, ServerSentEvents, check_frame_size
+from ._http import REDACTED, Http, HttpRequest, Timeouts, names_credential
+from ._patch import Patch, When
+from ._pool import open_http
+from ._prepared import Prepared
+from ._protocol import Decoder, Protocol, encoded_once, token_count
+from ._turn_stream import TurnStream
+from ._writer import CallDraft, ReasoningDraft, TextDraft, TurnWriter
+
+__all__ = [
+    "REDACTED",
+    "Adapter",
+    "Auth",
+    "CallDraft",
+    "Decoder",
+    "Endpoint",
+    "Exchange",
+    "Frame",
+    "Framing",
+    "Http",
+    "HttpRequest",
+    "Patch",
+    "Prepared",
+    "Protocol",
+    "ReasoningDraft",
+    "ServerSentEvents",
+    "TextDraft",
+    "Timeouts",
+    "TurnStream",
+    "TurnWriter",
+    "When",
+    "check_frame_size",
+    "encoded_once",
+    "find_key",
+    "names_credential",
+    "open_http",
+    "parse_body",
+    "provider_error",
+    "token_count",
+]

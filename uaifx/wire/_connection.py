@@ -1,0 +1,138 @@
+"""One HTTP/1.1 connection: h11 on a Trio stream.
+
+It has no async generator and no lock, so a cancellation at any point leaves only a socket to close.
+"""
+
+import errno
+import ssl
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import h11
+import trio
+
+from uaifx.llm import IncompleteError, ModelConnectionError, ModelError, ModelTimeoutError
+
+_READ_SIZE = 65536
+_BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, h11.RemoteProtocolError)
+
+
+class Address(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}"
+
+
+class NoReply(ModelConnectionError):
+    """The connection ended before one byte of a response."""
+
+
+class Connection:
+    __slots__ = ("_address", "_http", "_socket", "_stream", "idle_since")
+
+    def __init__(self, address: Address, tcp: trio.SocketStream, stream: trio.abc.Stream) -> None:
+        self._address = address
+        self._socket = tcp.socket
+        self._stream = stream
+        self._http = h11.Connection(h11.CLIENT)
+        self.idle_since = 0.0
+
+    @classmethod
+    async def open(
+        cls, address: Address, tls: ssl.SSLContext | None, seconds: float
+    ) -> "Connection":
+        with trio.move_on_after(seconds):
+            try:
+                tcp = await trio.open_tcp_stream(address.host, address.port)
+                if tls is None:
+                    return cls(address, tcp, tcp)
+                try:
+                    secure = trio.SSLStream(
+                        tcp, tls, server_hostname=address.host, https_compatible=True
+                    )
+                    await secure.do_handshake()
+                except BaseException:
+                    tcp.socket.close()
+                    raise
+                return cls(address, tcp, secure)
+            except (OSError, UnicodeError, trio.BrokenResourceError) as error:
+                raise connect_failure(str(address), error) from error
+        raise ModelTimeoutError(f"Could not connect to {address} within {seconds:g} s.")
+
+    async def request(self, head: h11.Request, body: bytes) -> h11.Response:
+        http = self._http
+        try:
+            await self._stream.send_all(http.send(head) + http.send(h11.Data(body)))
+            http.send(h11.EndOfMessage())
+        except (trio.BrokenResourceError, trio.ClosedResourceError):
+            pass  # a server that refuses a large body answers and hangs up early
+        answered = False
+        try:
+            while not isinstance(event := http.next_event(), h11.Response):
+                if event is h11.NEED_DATA:
+                    data = bytes(await self._stream.receive_some(_READ_SIZE))
+                    answered = answered or bool(data)
+                    http.receive_data(data)
+        except _BROKEN as error:
+            if answered:
+                raise ModelConnectionError(f"{self._address} sent no valid HTTP reply.") from None
+            raise NoReply(f"{self._address} closed the connection without a reply.") from error
+        return event
+
+    async def read(self) -> bytes:
+        """All of the body that one read of the socket gives; empty at its end."""
+        http, pieces = self._http, list[bytes | bytearray]()
+        try:
+            while http.their_state in (h11.SEND_BODY, h11.ERROR):
+                event = http.next_event()
+                if type(event) is h11.Data:
+                    pieces.append(event.data)
+                elif event is h11.NEED_DATA:
+                    if pieces:
+                        break
+                    http.receive_data(bytes(await self._stream.receive_some(_READ_SIZE)))
+        except _BROKEN:
+            # What came before the fault goes first; h11 raises again on the next read.
+            if not pieces:
+                raise IncompleteError("The connection dropped before the reply ended.") from None
+        return b"".join(pieces)
+
+    def recycle(self) -> bool:
+        """Make it ready for another request, if the last exchange ended cleanly."""
+        http = self._http
+        if (
+            http.our_state is h11.DONE
+            and http.their_state is h11.DONE
+            and not http.trailing_data[0]
+        ):
+            http.start_next_cycle()
+            self.idle_since = trio.current_time()
+            return True
+        return False
+
+    def hung_up(self) -> bool:
+        """An idle socket is readable only if the server has closed it."""
+        return self._socket.is_readable()
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def connect_failure(place: str, error: BaseException) -> ModelError:
+    causes = list(_causes(error))
+    if any(getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE) for cause in causes):
+        return ModelConnectionError(
+            f"Out of file descriptors while connecting to {place}. Raise `ulimit -n`."
+        )
+    failure = ModelConnectionError(f"Could not connect to {place}: {causes[-1] or 'no route'}.")
+    failure.retryable = not any(isinstance(c, ssl.SSLCertVerificationError) for c in causes)
+    return failure
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__

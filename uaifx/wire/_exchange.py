@@ -1,0 +1,101 @@
+"""One attempt at one turn: send, read, release."""
+
+from contextlib import suppress
+
+import trio
+
+from uaifx.llm import ModelError, ModelEvent, ModelTimeoutError
+
+from ._adapter import Adapter
+from ._failures import http_error, request_id_in
+from ._http import Http, HttpResponse, Timeouts
+from ._prepared import Prepared
+from ._reply import MAX_ERROR_BYTES, Reply
+
+_MAX_MESSAGE_CHARS = 1000
+_ERROR_BODY_SECONDS = 10.0
+# The end of the body follows the last event closely; without it the connection is not reusable.
+_DRAIN_SECONDS = 0.05
+
+
+class Exchange:
+    __slots__ = (
+        "_adapter",
+        "_error",
+        "_http",
+        "_prepared",
+        "_reply",
+        "_request",
+        "_response",
+        "_stall",
+    )
+
+    def __init__(
+        self, http: Http, adapter: Adapter, prepared: Prepared, timeouts: Timeouts
+    ) -> None:
+        self._http = http
+        self._adapter = adapter
+        self._prepared = prepared
+        self._stall = timeouts.stall
+        self._request = prepared._http
+        self._reply = Reply(adapter, prepared)
+        self._response: HttpResponse | None = None
+        self._error: ModelError | None = None
+
+    async def receive(self) -> list[ModelEvent]:
+        """The next events; none after `TurnComplete`. A fault is raised after those before it."""
+        reply = self._reply
+        while self._error is None:
+            if reply.complete:
+                return []
+            try:
+                with trio.move_on_after(self._stall) as silence:
+                    if self._response is None:
+                        await self._send()
+                        continue
+                    data = await self._response.read()
+                if silence.cancelled_caught:
+                    raise ModelTimeoutError(f"The server sent nothing for {self._stall:g} s.")
+                reply.feed(data)
+            except ModelError as error:
+                self._error = self._labelled(error)
+            if events := reply.take():
+                return events
+        raise self._error
+
+    async def aclose(self) -> None:
+        """Release the connection. It does not raise `Cancelled`, so a finished turn is kept."""
+        response, self._response = self._response, None
+        if response is None:
+            return
+        try:
+            if self._reply.complete:
+                with trio.move_on_after(_DRAIN_SECONDS, shield=True), suppress(ModelError):
+                    await _read_up_to(response, bytearray())
+        finally:
+            await response.aclose()
+
+    async def _send(self) -> None:
+        model = self._prepared.request.model
+        self._request = await self._adapter.auth.authorize(self._prepared._http, model)
+        self._response = response = await self._http.send(self._request)
+        if not 200 <= response.status < 300:
+            body = bytearray()
+            with trio.move_on_after(_ERROR_BODY_SECONDS), suppress(ModelError):
+                await _read_up_to(response, body)
+            raise http_error(response.status, response.headers, bytes(body[:MAX_ERROR_BYTES]))
+
+    def _labelled(self, error: ModelError) -> ModelError:
+        message = self._request.redact(error.message)
+        if len(message) > _MAX_MESSAGE_CHARS:
+            message = message[:_MAX_MESSAGE_CHARS] + "..."
+        error.args = (message,)
+        error.provider = self._prepared.request.model.provider
+        if self._response is not None:
+            error.request_id = request_id_in(self._response.headers) or error.request_id
+        return error
+
+
+async def _read_up_to(response: HttpResponse, body: bytearray) -> None:
+    while len(body) < MAX_ERROR_BYTES and (data := await response.read()):
+        body += data

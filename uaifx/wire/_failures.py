@@ -1,0 +1,177 @@
+"""Turns what a server says went wrong into a typed error. The body outranks the status."""
+
+import html
+import math
+import re
+import time
+from collections.abc import Iterator, Mapping
+
+from uaifx.llm import (
+    AuthenticationError,
+    ContentFilterError,
+    ContextLengthError,
+    InvalidRequestError,
+    Json,
+    ModelError,
+    NotFoundError,
+    OverloadedError,
+    QuotaError,
+    RateLimitError,
+    ServerError,
+    decode_json,
+    encode_json,
+)
+
+# The first that matches wins. Each is (error, pattern for its codes, pattern for its message).
+_SIGNS: list[tuple[type[ModelError], str, str]] = [
+    (
+        QuotaError,
+        r"insufficient_quota|billing|exceeded_current_quota",
+        r"credit balance|insufficient (balance|credit|funds)|out of credits|spending limit",
+    ),
+    (OverloadedError, r"overloaded|modelnotready", ""),
+    (RateLimitError, r"rate_?limit|throttl|too_many_requests|resource_exhausted", ""),
+    (
+        ContextLengthError,
+        r"context_(length|size|window)|request_too_large|max_prompt",
+        r"context (length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length"
+        r"|input token count.{0,40}exceeds|reduce the length of the messages"
+        r"|exceeded model token limit|too many (input|prompt) tokens|maximum model length",
+    ),
+    (
+        AuthenticationError,
+        r"authenticat|api_key_invalid|invalid_api_key|permission|accessdenied|unrecognizedclient",
+        r"(incorrect|invalid|missing) (x-)?api.key|api.key (not valid|is invalid|expired)",
+    ),
+    (NotFoundError, r"not_?found", r"model identifier is invalid|model not exist"),
+    (
+        ContentFilterError,
+        r"content_filter|content_policy|invalid_prompt",
+        r"content (management|filtering) policy|was flagged",
+    ),
+]
+_BY_STATUS: dict[int, type[ModelError]] = {
+    401: AuthenticationError,
+    402: QuotaError,
+    403: AuthenticationError,
+    404: NotFoundError,
+    408: ServerError,
+    413: ContextLengthError,
+    429: RateLimitError,
+    529: OverloadedError,
+}
+_REQUEST_ID_HEADERS = (
+    "x-request-id",
+    "request-id",
+    "x-amzn-requestid",
+    "mistral-correlation-id",
+    "apim-request-id",
+)
+
+
+def provider_error(body: Json, status: int | None = None, code: str = "") -> ModelError:
+    """The error in a parsed body or stream event. `code` is a name that came beside it."""
+    objects = list(_nested_errors(body))
+    message = _message(objects, body) or f"The server answered with HTTP {status} and no reason."
+    fields = [
+        o.get(k) for o in objects for k in ("code", "type", "status", "status_code", "reason")
+    ]
+    codes = " ".join([code, *(field for field in fields if isinstance(field, str))]).lower()
+    stated = (int(str(f)) for f in fields if re.fullmatch(r"[45]\d\d", str(f)))
+    kind = _classify(status or next(stated, None), codes, message.lower())
+    request_id = next((str(o["request_id"]) for o in objects if o.get("request_id")), None)
+    delays = (_seconds(str(o.get("retryDelay")).removesuffix("s")) for o in objects)
+    retry_after = next((delay for delay in delays if delay is not None), None)
+    return kind(message, status=status, request_id=request_id, retry_after=retry_after)
+
+
+def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    if 300 <= status < 400:
+        return InvalidRequestError(
+            "The server redirects this URL, and keys do not follow redirects. Check the base URL.",
+            status=status,
+        )
+    error = provider_error(parse_body(body), status, headers.get("x-amzn-errortype", ""))
+    if (delay := _retry_after(headers)) is not None:
+        error.retry_after = delay
+    return error
+
+
+def parse_body(body: bytes) -> Json:
+    """A body's JSON, or else its text. Of an HTML page that is its title."""
+    try:
+        return decode_json(body)
+    except ValueError:
+        text = body.decode(errors="replace").strip()
+    if not text.startswith("<"):
+        return text
+    title = re.search(r"<title[^<>]*>([^<]+)<", text, re.IGNORECASE)
+    return " ".join(html.unescape(title[1] if title else re.sub(r"<[^<>]*>", " ", text)).split())
+
+
+def request_id_in(headers: Mapping[str, str]) -> str | None:
+    return next((headers[name] for name in _REQUEST_ID_HEADERS if name in headers), None)
+
+
+def _classify(status: int | None, codes: str, message: str) -> type[ModelError]:
+    busy = status is None or status == 429 or status >= 500
+    if busy and re.search(r"overload|capacity|high demand", message):
+        return OverloadedError
+    for kind, code_pattern, message_pattern in _SIGNS:
+        # A rate limit on tokens is worded much like a prompt that is too long.
+        if kind is ContextLengthError and status == 429:
+            continue
+        if re.search(code_pattern, codes) or (
+            message_pattern and re.search(message_pattern, message)
+        ):
+            return kind
+    if status is not None and status >= 400:
+        return _BY_STATUS.get(status, ServerError if status >= 500 else InvalidRequestError)
+    if re.search(r"invalid|validation", codes):
+        return InvalidRequestError
+    transient = r"server|api_error|internal|unavailable|timeout|streamerror"
+    return ServerError if re.search(transient, codes) else ModelError
+
+
+def _nested_errors(body: Json, depth: int = 4) -> Iterator[dict[str, Json]]:
+    if depth and isinstance(body, list):
+        for item in body:
+            yield from _nested_errors(item, depth - 1)
+    elif depth and isinstance(body, dict):
+        yield body
+        for key in ("error", "errors", "detail", "details"):
+            yield from _nested_errors(body.get(key), depth - 1)
+
+
+def _message(objects: list[dict[str, Json]], body: Json) -> str:
+    for key in ("message", "Message", "error", "detail"):
+        for one in objects:
+            if isinstance(text := one.get(key), str) and text:
+                # A gateway's own message may say only that its upstream failed.
+                metadata = one.get("metadata")
+                raw = metadata.get("raw") if isinstance(metadata, dict) else None
+                return f"{text}: {raw}" if isinstance(raw, str) else text
+    return body if isinstance(body, str) else encode_json(body).decode()
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    if (milliseconds := _seconds(headers.get("retry-after-ms", ""))) is not None:
+        return milliseconds / 1000
+    value = headers.get("retry-after", "")
+    if not value or (seconds := _seconds(value)) is not None:
+        return seconds if value else None
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(value)
+        return None if date is None else max(0.0, mktime_tz(date) - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _seconds(text: str) -> float | None:
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return value if 0 <= value < math.inf else None

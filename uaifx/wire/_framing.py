@@ -1,0 +1,83 @@
+"""Cuts a byte stream into frames, wherever the network happened to split it."""
+
+import typing
+from collections.abc import Iterator
+
+from uaifx.llm import MalformedResponseError
+
+MAX_FRAME_BYTES = 16 * 2**20
+
+Frame: typing.TypeAlias = tuple[str, bytes]
+"""An event's name, which may be empty, and its payload."""
+
+
+class Framing(typing.Protocol):
+    """One is made for each response."""
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        """The frames that `data` completes."""
+        ...
+
+    def close(self) -> Iterator[Frame]:
+        """What is left at a clean end of the body."""
+        ...
+
+
+def check_frame_size(size: int) -> None:
+    if size > MAX_FRAME_BYTES:
+        raise MalformedResponseError(
+            f"The server sent an event of over {MAX_FRAME_BYTES // 2**20} MiB."
+        )
+
+
+class ServerSentEvents:
+    """Works on bytes, since only CR and LF end a line and a character may span two reads."""
+
+    __slots__ = ("_after_cr", "_data", "_line", "_name", "_size")
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+        self._after_cr = False
+        self._name = ""
+        self._data: list[bytes] = []
+        self._size = 0
+
+    def feed(self, data: bytes) -> Iterator[Frame]:
+        if self._after_cr or b"\r" in data:
+            skip = self._after_cr and data.startswith(b"\n")
+            self._after_cr = data.endswith(b"\r")
+            data = data[skip:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        for line in lines:
+            if line:
+                self._size += len(line)
+                if self._size > MAX_FRAME_BYTES:
+                    check_frame_size(self._size)
+                if line.startswith(b"data: "):
+                    self._data.append(line[6:])
+                else:
+                    self._other_line(line)
+            else:
+                if payload := b"\n".join(self._data):
+                    yield self._name, payload
+                self._name, self._data, self._size = "", [], 0
+        if rest:
+            self._line += rest
+            check_frame_size(self._size + len(self._line))
+
+    def close(self) -> Iterator[Frame]:
+        # Some servers leave out the blank line after their last event.
+        return self.feed(b"\n\n\n")
+
+    def _other_line(self, line: bytes) -> None:
+        field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
+        if field == b"data":
+            self._data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            self._name = value.strip().decode(errors="replace")
+        else:
+            self._size -= len(line)  # keep-alive comments take no memory

@@ -1,0 +1,106 @@
+"""The little of HTTP that a model call needs."""
+
+import re
+import typing
+from collections.abc import Mapping
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import attrs
+from attrs.validators import gt
+
+from uaifx.effect import Secret
+from uaifx.llm import InvalidRequestError
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+_HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
+_CREDENTIAL = re.compile(r"auth(?!or$)|key$|token$|secret|password|cookie|credential|^sig$", re.I)
+
+REDACTED = "<redacted>"
+
+
+def names_credential(name: str) -> bool:
+    """Whether a header, query parameter or field of this name is likely to hold a secret."""
+    return _CREDENTIAL.search(name) is not None
+
+
+@attrs.frozen(kw_only=True)
+class Timeouts:
+    """Seconds. `stall` is the longest silence from the server, which may be thinking."""
+
+    connect: float = attrs.field(default=10.0, validator=gt(0))
+    stall: float = attrs.field(default=600.0, validator=gt(0))
+
+
+@attrs.frozen(repr=False)
+class HttpRequest:
+    """A POST. Header names are in lower case."""
+
+    url: str
+    headers: Mapping[str, str | Secret]
+    body: bytes
+
+    def __repr__(self) -> str:
+        return f"HttpRequest({self.redact(self.url)!r})"
+
+    def with_headers(self, headers: Mapping[str, str | Secret]) -> "HttpRequest":
+        lowered = {name.lower(): value for name, value in headers.items()}
+        return HttpRequest(self.url, {**self.headers, **lowered}, self.body)
+
+    def wire_headers(self) -> list[tuple[str, str]]:
+        """The headers with their secrets, checked here since HTTP libraries quote bad values."""
+        headers = [(name, _reveal(value)) for name, value in self.headers.items()]
+        for name, value in headers:
+            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+                raise InvalidRequestError(f"The header {name!r} must be one line of plain ASCII.")
+        return headers
+
+    def redacted_headers(self) -> dict[str, str]:
+        return {
+            name: REDACTED if isinstance(value, Secret) or names_credential(name) else value
+            for name, value in self.headers.items()
+        }
+
+    def redact(self, text: str) -> str:
+        """`text` without this request's credentials. Servers quote them in their errors."""
+        query = urlsplit(self.url).query
+        secrets = [
+            _reveal(value).rpartition(" ")[2]  # without a scheme such as "Bearer"
+            for name, value in [*self.headers.items(), *_raw_pairs(query), *parse_qsl(query)]
+            if isinstance(value, Secret) or names_credential(unquote(name))
+        ]
+        for secret in sorted(filter(None, secrets), key=len, reverse=True):
+            # A short stand-in key, such as "x", must not eat the words that contain it.
+            pattern = (
+                re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            )
+            text = re.sub(pattern, REDACTED, text)
+        return text
+
+
+def _raw_pairs(query: str) -> list[tuple[str, str]]:
+    return [pair.partition("=")[::2] for pair in query.split("&")]
+
+
+def _reveal(value: str | Secret) -> str:
+    return value.reveal() if isinstance(value, Secret) else value
+
+
+class HttpResponse(typing.Protocol):
+    status: int
+    headers: Mapping[str, str]
+
+    async def read(self) -> bytes:
+        """The next bytes of the body; empty at its clean end. Raises `ModelError`."""
+        ...
+
+    async def aclose(self) -> None:
+        """Release the connection, also under cancellation."""
+        ...
+
+
+class Http(typing.Protocol):
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        """Return once the response's head has arrived. Raises `ModelError`."""
+        ...
+
+    async def aclose(self) -> None: ...

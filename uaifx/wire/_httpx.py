@@ -1,0 +1,84 @@
+"""Sends through an httpx transport: the user's own, or one for a proxy."""
+
+import ssl
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from typing import cast
+
+import httpx
+import trio
+
+from uaifx.effect import RELEASE_GRACE
+from uaifx.llm import IncompleteError, ModelTimeoutError
+
+from ._connection import connect_failure
+from ._http import HttpRequest, HttpResponse, Timeouts
+
+# One 64 KiB read of a socket holds fewer HTTP chunks than this.
+_MAX_BUFFERED_CHUNKS = 12_000
+
+
+class HttpxTransport:
+    def __init__(self, transport: httpx.AsyncBaseTransport, timeouts: Timeouts) -> None:
+        self._transport = transport
+        self._timeouts = httpx.Timeout(None, connect=timeouts.connect).as_dict()
+
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        native = httpx.Request(
+            "POST",
+            request.url,
+            headers=request.wire_headers(),
+            content=request.body,
+            extensions={"timeout": self._timeouts},
+        )
+        await trio.lowlevel.checkpoint()  # a mock transport may have none
+        try:
+            response = await self._transport.handle_async_request(native)
+        except httpx.TimeoutException:
+            raise ModelTimeoutError(f"{native.url.host} did not answer in time.") from None
+        except (httpx.TransportError, OSError) as error:
+            raise connect_failure(native.url.host, error) from None
+        response.request = native
+        return _Response(response)
+
+    async def aclose(self) -> None:
+        with trio.move_on_after(RELEASE_GRACE, shield=True):
+            await self._transport.aclose()
+
+
+class _Response:
+    def __init__(self, response: httpx.Response) -> None:
+        self.status = response.status_code
+        self.headers: Mapping[str, str] = response.headers
+        self._response = response
+        self._body = cast(AsyncGenerator[bytes, None], response.aiter_bytes())
+
+    async def read(self) -> bytes:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        try:
+            return await anext(self._body, b"")
+        except httpx.TimeoutException:
+            raise ModelTimeoutError("The server went silent in the middle of its reply.") from None
+        except (httpx.RequestError, OSError):
+            raise IncompleteError("The connection dropped before the reply ended.") from None
+
+    async def aclose(self) -> None:
+        # Closing the outer generator would strand those inside it. A cancellation that is raised
+        # in the innermost one unwinds them all.
+        with trio.CancelScope(shield=True) as unwinding, suppress(httpx.RequestError, OSError):
+            unwinding.cancel()
+            for _ in range(_MAX_BUFFERED_CHUNKS):
+                if not await anext(self._body, b""):
+                    break
+        with trio.move_on_after(RELEASE_GRACE, shield=True):
+            await self._body.aclose()
+            await self._response.aclose()
+
+
+def through_proxy(url: str, tls: ssl.SSLContext, timeouts: Timeouts) -> HttpxTransport:
+    # With a limit, requests that are cancelled while they wait leak httpcore's slots.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=100)
+    proxy = url if "://" in url else f"http://{url}"
+    return HttpxTransport(
+        httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=limits), timeouts
+    )

@@ -1,0 +1,173 @@
+"""The default transport: a stack of idle connections for each address.
+
+Taking and returning a connection is O(1) and never waits, however many agents are running.
+"""
+
+import functools
+import ipaddress
+import ssl
+from collections import deque
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+from urllib.parse import quote, urlsplit
+
+import h11
+import trio
+
+from uaifx.llm import UnsupportedError
+
+from ._connection import Address, Connection, NoReply
+from ._http import Http, HttpRequest, HttpResponse, Timeouts
+
+if TYPE_CHECKING:
+    import httpx
+
+_IDLE_SECONDS = 30.0
+
+
+class Pool:
+    def __init__(self, timeouts: Timeouts, ssl_context: ssl.SSLContext | None) -> None:
+        self._timeouts = timeouts
+        self._tls = ssl_context
+        self._tls_lock = trio.Lock()
+        self._idle: dict[Address, deque[Connection]] = {}
+        self._proxies: dict[Address, Http | None] = {}
+        self._closed = False
+
+    async def send(self, request: HttpRequest) -> HttpResponse:
+        address, host, target = _route(request.url)
+        if address not in self._proxies:
+            # Another task may get there first while this one loads the certificates.
+            self._proxies.setdefault(address, await self._proxy_for(address))
+        if (proxy := self._proxies[address]) is not None:
+            return await proxy.send(request)
+        headers = dict(request.wire_headers(), **{"content-length": str(len(request.body))})
+        head = h11.Request(
+            method="POST", target=target, headers=[*({"host": host} | headers).items()]
+        )
+        if (reused := self._take_idle(address)) is not None:
+            try:
+                return await self._ask(address, reused, head, request.body)
+            except NoReply:
+                pass  # the server closed it just as we took it
+        tls = await self._tls_context() if address.scheme == "https" else None
+        fresh = await Connection.open(address, tls, self._timeouts.connect)
+        return await self._ask(address, fresh, head, request.body)
+
+    async def aclose(self) -> None:
+        self._closed = True
+        for stack in self._idle.values():
+            while stack:
+                stack.pop().close()
+        for proxy in filter(None, self._proxies.values()):
+            await proxy.aclose()
+
+    async def _ask(
+        self, address: Address, connection: Connection, head: h11.Request, body: bytes
+    ) -> HttpResponse:
+        try:
+            return _Response(await connection.request(head, body), self, address, connection)
+        except BaseException:
+            connection.close()
+            raise
+
+    def _take_idle(self, address: Address) -> Connection | None:
+        expired = trio.current_time() - _IDLE_SECONDS
+        for any_stack in self._idle.values():
+            while any_stack and any_stack[0].idle_since < expired:
+                any_stack.popleft().close()
+        stack = self._idle.get(address)
+        while stack:
+            connection = stack.pop()
+            if not connection.hung_up():
+                return connection
+            connection.close()
+        return None
+
+    def _give_back(self, address: Address, connection: Connection) -> None:
+        if not self._closed and connection.recycle():
+            self._idle.setdefault(address, deque()).append(connection)
+        else:
+            connection.close()
+
+    async def _tls_context(self) -> ssl.SSLContext:
+        if self._tls is None:
+            async with self._tls_lock:
+                if self._tls is None:
+                    self._tls = await trio.to_thread.run_sync(_default_tls)
+        return self._tls
+
+    async def _proxy_for(self, address: Address) -> Http | None:
+        if _is_loopback(address.host):
+            return None
+        from urllib.request import getproxies, proxy_bypass
+
+        proxies = getproxies()
+        url = proxies.get(address.scheme) or proxies.get("all")
+        if not url or proxy_bypass(str(address)):
+            return None
+        from ._httpx import through_proxy
+
+        try:
+            return through_proxy(url, await self._tls_context(), self._timeouts)
+        except (ImportError, ValueError):
+            # Their messages can quote the proxy's password.
+            raise UnsupportedError(
+                "The proxy in the environment must be http://, https:// or, with the socksio "
+                "package, socks5://."
+            ) from None
+
+
+class _Response:
+    __slots__ = ("_address", "_connection", "_pool", "headers", "read", "status")
+
+    def __init__(
+        self, head: h11.Response, pool: Pool, address: Address, connection: Connection
+    ) -> None:
+        self.status = head.status_code
+        self.headers: Mapping[str, str] = {k.decode(): v.decode("latin-1") for k, v in head.headers}
+        self.read = connection.read
+        self._pool = pool
+        self._address = address
+        self._connection = connection
+
+    async def aclose(self) -> None:
+        self._pool._give_back(self._address, self._connection)
+
+
+def _default_tls() -> ssl.SSLContext:
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _route(url: str) -> tuple[Address, str, str]:
+    parts = urlsplit(url)
+    target = f"{parts.path or '/'}?{parts.query}".removesuffix("?")
+    return *_address(parts.scheme, parts.netloc), quote(target, safe="%/:?&=@!$'()*+,;~")
+
+
+@functools.lru_cache(maxsize=256)
+def _address(scheme: str, netloc: str) -> tuple[Address, str]:
+    parts = urlsplit(f"//{netloc}")
+    port = parts.port or (443 if scheme == "https" else 80)
+    return Address(scheme, parts.hostname or "", port), netloc.encode("idna").decode()
+
+
+def open_http(
+    transport: "httpx.AsyncBaseTransport | None",
+    timeouts: Timeouts,
+    ssl_context: ssl.SSLContext | None,
+) -> Http:
+    if transport is None:
+        return Pool(timeouts, ssl_context)
+    from ._httpx import HttpxTransport
+
+    return HttpxTransport(transport, timeouts)

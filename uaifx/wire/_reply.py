@@ -1,0 +1,98 @@
+"""Turns the bytes of one successful HTTP response into events. No I/O."""
+
+from collections.abc import Iterable
+
+from uaifx.llm import IncompleteError, MalformedResponseError, ModelError, ModelEvent
+
+from ._adapter import Adapter
+from ._failures import parse_body, provider_error
+from ._framing import Frame
+from ._prepared import Prepared
+
+MAX_REPLY_BYTES = 256 * 2**20
+MAX_ERROR_BYTES = 64 * 2**10
+
+_WRONG_SHAPE = (TypeError, LookupError, ValueError, AttributeError, OverflowError, RecursionError)
+
+
+class Reply:
+    """After `feed` raises, `take` still gives the events that came before the fault."""
+
+    __slots__ = ("_decoder", "_framing", "_patches", "_run", "_size", "_unframed", "complete")
+
+    def __init__(self, adapter: Adapter, prepared: Prepared) -> None:
+        self._framing = adapter.framing()
+        self._decoder = adapter.protocol.decoder(prepared.request)
+        self._run = prepared._patches
+        self._patches = self._run.active("stream", prepared.request)
+        self._size = 0
+        self._unframed: bytearray | None = bytearray()
+        self.complete = False
+
+    def feed(self, data: bytes) -> None:
+        """Take the next bytes of the body, or none for its clean end."""
+        if not data:
+            return self._end()
+        self._size += len(data)
+        if self._size > MAX_REPLY_BYTES:
+            raise MalformedResponseError(f"The reply is over {MAX_REPLY_BYTES // 2**20} MiB.")
+        if self._unframed is not None:
+            self._unframed += data[: MAX_ERROR_BYTES - len(self._unframed)]
+        return self._process(self._framing.feed(data), last=False)
+
+    def take(self) -> list[ModelEvent]:
+        events = self._decoder.turn.events
+        taken = events.copy()
+        events.clear()
+        return taken
+
+    def _process(self, frames: Iterable[Frame], *, last: bool) -> None:
+        decoder = self._decoder
+        for frame in frames:
+            self._unframed = None
+            try:
+                chunk = decoder.decode(frame)
+            except _WRONG_SHAPE as error:
+                if last:
+                    raise IncompleteError("The reply ended in the middle of an event.") from None
+                raise _malformed(frame) from error
+            if self._patches:
+                chunk = self._run.on_json(self._patches, chunk)
+            try:
+                if chunk is not None:
+                    decoder.process(chunk)
+            except _WRONG_SHAPE as error:
+                raise _malformed(frame) from error
+            if decoder.done:
+                return self._finish()
+        return None
+
+    def _end(self) -> None:
+        self._process(self._framing.close(), last=True)
+        if self._unframed and self._unframed.lstrip().startswith((b"<", b"{", b"[")):
+            raise _not_a_stream(bytes(self._unframed))
+        if not self.complete:
+            self._finish()
+
+    def _finish(self) -> None:
+        try:
+            if (ending := self._decoder.finish()) is None:
+                raise IncompleteError("The reply ended before the model had finished.")
+            self._decoder.turn.complete(*ending)
+        except _WRONG_SHAPE as error:
+            raise MalformedResponseError("The end of the reply breaks the protocol.") from error
+        self.complete = True
+
+
+def _malformed(frame: Frame) -> ModelError:
+    shown = frame[1][:MAX_ERROR_BYTES].decode(errors="replace")
+    return MalformedResponseError(f"The server sent a malformed event: {shown}")
+
+
+def _not_a_stream(body: bytes) -> ModelError:
+    parsed = parse_body(body)
+    if isinstance(parsed, dict) and (parsed.get("error") or parsed.get("object") == "error"):
+        return provider_error(parsed)
+    return MalformedResponseError(
+        f"The server sent a document, not an event stream. Check the base URL. It says: {parsed}"
+    )
