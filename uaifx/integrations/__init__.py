@@ -1,0 +1,1 @@
+"""Optional parts. Each needs an extra, which it imports only when it is used."""

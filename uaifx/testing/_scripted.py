@@ -1,0 +1,109 @@
+"""A model that says what a test tells it to."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self, TypeAlias
+
+import trio
+
+from uaifx.effect import Env
+from uaifx.llm import (
+    LanguageModel,
+    Message,
+    Model,
+    ModelEvent,
+    PartComplete,
+    Reasoning,
+    ReasoningDelta,
+    Request,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolCallDelta,
+    Turn,
+    TurnComplete,
+    Usage,
+    assistant,
+    encode_json,
+)
+
+Reply: TypeAlias = (
+    str | ToolCall | Sequence[str | ToolCall | Exception] | Message | Turn | Exception
+)
+"""What the model says in one turn. An exception is raised, after whatever stands before it."""
+
+
+class ScriptedModel:
+    """A `LanguageModel` that streams `replies`, one for each request.
+
+    A reply may be a function of the request. If the last one is, it answers all later requests.
+    """
+
+    model = Model("scripted", "scripted", "scripted", "http://scripted.invalid")
+    """For `Request(scripted.model, ...)`. Any other model is answered just the same."""
+
+    def __init__(self, *replies: Reply | Callable[[Request], Reply]) -> None:
+        self._replies = deque(replies)
+        self.requests: list[Request] = []
+
+    @property
+    def env(self) -> Env[LanguageModel]:
+        return Env.empty().bind(LanguageModel).to(self)
+
+    def stream(self, request: Request) -> "_Playback":
+        self.requests.append(request)
+        if not self._replies:
+            raise AssertionError(f"The script has no reply for request {len(self.requests)}.")
+        reply = self._replies[0]
+        if len(self._replies) > 1 or not callable(reply):
+            self._replies.popleft()
+        return _Playback(_events(reply(request) if callable(reply) else reply))
+
+
+class _Playback:
+    def __init__(self, events: Iterator[ModelEvent]) -> None:
+        self._events = events
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ModelEvent:
+        await trio.lowlevel.checkpoint()
+        if (event := next(self._events, None)) is None:
+            raise StopAsyncIteration
+        return event
+
+
+def _events(reply: Reply) -> Iterator[ModelEvent]:
+    error = None
+    if not isinstance(reply, Turn | Message):
+        items = [reply] if isinstance(reply, str | ToolCall | Exception) else reply
+        error = next((item for item in items if isinstance(item, Exception)), None)
+        reply = assistant(*(item for item in items if not isinstance(item, Exception)))
+    if isinstance(reply, Message):
+        reply = Turn(reply, "tool_calls" if reply.tool_calls else "stop", Usage(1, 1))
+    for index, part in enumerate(reply.message.parts):
+        yield from _deltas(part, index)
+    if error is not None:
+        raise error
+    for index, part in enumerate(reply.message.parts):
+        yield PartComplete(part, index)
+    yield TurnComplete(reply)
+
+
+def _deltas(part: object, index: int) -> Iterable[ModelEvent]:
+    match part:
+        case Text(text) | Reasoning(text):
+            delta = TextDelta if isinstance(part, Text) else ReasoningDelta
+            return [delta(word, index) for word in re.findall(r"\S+\s*|\s+", text)]
+        case ToolCall(id, name, input):
+            arguments = input if isinstance(input, str) else encode_json(input).decode()
+            return [ToolCallDelta(id, name, arguments, index)]
+    return []
