@@ -1,1 +1,5 @@
 """The `uaifx` command."""
+
+from ._main import main
+
+__all__ = ["main"]

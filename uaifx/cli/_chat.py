@@ -1,0 +1,58 @@
+"""`uaifx chat`: hold a conversation."""
+
+import os
+from argparse import Namespace
+from contextlib import nullcontext
+
+import trio
+
+from ._dialogue import Dialogue, make_plan, open_dialogue
+from ._errors import CommandError, report
+from ._input import open_lines
+from ._output import Output
+from ._signals import Signals, run_until_signal
+
+
+def main(args: Namespace, output: Output) -> int:
+    plan = make_plan(args)
+    typed = os.isatty(0)
+
+    async def chat(signals: Signals) -> int:
+        status = 0
+        async with open_dialogue(plan, output) as dialogue, open_lines(output) as read_line:
+            if typed:
+                _greet(dialogue)
+            # At the prompt, Ctrl-C is the line editor's. With piped input it ends the command.
+            with signals.on_ctrl_c(lambda: None) if typed else nullcontext():
+                while True:
+                    await output.drain(0)
+                    if (line := await read_line()) is None:
+                        break
+                    if not line.strip():
+                        continue
+                    try:
+                        await (_ask_typed(dialogue, line, signals) if typed else dialogue.ask(line))
+                    except CommandError as error:
+                        report(error, output, as_json=args.json, verbose=args.verbose)
+                        status = error.status
+        # A person saw each failure as it happened; a script has only the status.
+        return 0 if typed else status
+
+    return run_until_signal(chat, output)
+
+
+def _greet(dialogue: Dialogue) -> None:
+    earlier = f", {len(dialogue.history)} earlier messages" if dialogue.history else ""
+    dialogue.screen.line(
+        f"{dialogue.model.id}{earlier}. Ctrl-C stops a turn; Ctrl-D leaves.", "dim"
+    )
+
+
+async def _ask_typed(dialogue: Dialogue, prompt: str, signals: Signals) -> None:
+    with trio.CancelScope() as turn, signals.on_ctrl_c(turn.cancel):
+        try:
+            await dialogue.ask(prompt)
+        except* KeyboardInterrupt:  # raised in a tool that was blocking the loop
+            turn.cancel()
+    if turn.cancel_called:
+        dialogue.screen.line("Stopped. The conversation is kept.", "dim")

@@ -1,0 +1,106 @@
+"""Every failure as one line that ends in a next step."""
+
+import signal
+import traceback
+from collections.abc import Iterator
+
+from uaifx.llm import ErrorKind, JsonObject, Model, ModelError
+
+from ._output import Output
+from ._text import json_line, one_line, visible
+
+_MAX_QUOTED_CHARS = 1000
+
+_NEXT_STEP: dict[ErrorKind, str] = {
+    "authentication": "Check the provider's key.",
+    "rate_limit": "Wait a little and try again.",
+    "invalid_request": "Check --model, --base-url and the other options.",
+    "context_length": "Shorten the prompt, start a new conversation or choose another --model.",
+    "not_found": "Check the name in --model, and --base-url if you gave one.",
+    "overloaded": "Try again later, or choose another --model.",
+    "server": "Try again; if it lasts, look at the server's status or log.",
+    "content_filter": "Reword the prompt.",
+    "quota": "Add credit to the account, or choose another --model.",
+    "incomplete": "Try again.",
+    "timeout": "Check that the server is working, and try again.",
+    "connection": "Check the network and --base-url, and that the server is running.",
+    "unsupported": "Choose another --model, or leave out what it lacks.",
+    "other": "Check that --model and --base-url suit this server, and try again.",
+}
+
+
+class CommandError(Exception):
+    """Its message is for the person. `details` are further fields of its JSON line."""
+
+    kind = "command"
+    status = 1
+    in_json = True
+
+    def __init__(self, message: str, **details: object) -> None:
+        super().__init__(message)
+        self.details: JsonObject = details
+
+
+class UsageError(CommandError):
+    """A mistake in the arguments, or in what they name. Nothing was sent."""
+
+    kind = "usage"
+    status = 2
+
+
+class Stopped(CommandError):
+    kind = "interrupted"
+
+    def __init__(self, signum: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(signum).name}.", outcome="cancelled")
+        self.status = 128 + signum
+
+
+def leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from leaves(member)
+    else:
+        yield error
+
+
+def summary(error: BaseException) -> str:
+    """The type and message of an exception, or of each one in a group."""
+    named = (f"{type(leaf).__name__}: {leaf}".removesuffix(": ") for leaf in leaves(error))
+    return one_line("; ".join(named), _MAX_QUOTED_CHARS)
+
+
+def crash(doing: str, error: BaseException) -> str:
+    return f"{doing}: {summary(error).rstrip('.')}. Add --verbose for the traceback."
+
+
+def as_command_error(error: BaseException, model: Model | None = None) -> CommandError:
+    first, *others = leaves(error)
+    if isinstance(first, CommandError) and not others:
+        return first
+    if isinstance(first, ModelError) and not others:
+        failure = CommandError(f"{str(first).rstrip('.')}. {_next_step(first, model)}")
+        failure.kind = first.kind
+    else:
+        failure = CommandError(crash("Unexpected error", error))
+    failure.__cause__ = error
+    return failure
+
+
+def _next_step(error: ModelError, model: Model | None) -> str:
+    if error.kind == "authentication" and model is not None and model.key_variables:
+        return f"Check the key in {model.key_variables[0]}."
+    if error.kind == "rate_limit" and error.retry_after:
+        return f"Try again in {error.retry_after:g} s."
+    return _NEXT_STEP[error.kind]
+
+
+def report(
+    error: CommandError, output: Output, *, as_json: bool = False, verbose: bool = False
+) -> None:
+    if verbose and error.__cause__ is not None:
+        output.stderr.write(visible("".join(traceback.format_exception(error.__cause__))))
+    output.stderr.write(f"uaifx: {one_line(str(error))}\n")
+    if as_json and error.in_json:
+        line = {"type": "error", "kind": error.kind, "message": str(error), "outcome": "failed"}
+        output.stdout.write(json_line(line | error.details))

@@ -1,0 +1,66 @@
+"""The file behind `--history`."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from uaifx.llm import Message, StorageError, dump_history, load_history
+
+from ._errors import CommandError, UsageError
+
+
+class HistoryFile:
+    """Making one loads the file, and checks that it can be saved later."""
+
+    def __init__(self, name: str) -> None:
+        self._path = Path(os.path.realpath(os.path.expanduser(name)))  # a link stays a link
+        try:
+            if self._path.exists() and not self._path.is_file():
+                raise UsageError(f"--history {name!r} is not a regular file. Name a file.")
+            self._known = self._read()
+            self.loaded = load_history(self._known) if self._known else ()
+            tempfile.TemporaryFile(dir=self._path.parent).close()
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use --history {name}: {error.strerror}. "
+                "Name a file in a folder that exists and that you can write to."
+            ) from None
+        except StorageError as error:
+            raise UsageError(
+                f"Cannot load --history {name}: {str(error).rstrip('.')}. "
+                "It is unchanged; repair it or name another file."
+            ) from None
+
+    def save(self, history: Sequence[Message]) -> None:
+        """Replace the file in one step, with one that only its owner can read."""
+        data, path, spare = dump_history(history).encode() + b"\n", self._path, None
+        try:
+            fd, spare = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name[:50]}.")
+            with open(fd, "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(fd)
+            if self._read() not in (self._known, b""):
+                self._path, self._known = Path(spare), data
+                raise CommandError(
+                    f"Something else changed {path} meanwhile, so it was left alone. "
+                    f"This conversation is in {spare}; pass that to --history."
+                )
+            os.replace(spare, path)
+        except OSError as error:
+            if spare is not None:
+                with suppress(OSError):
+                    os.unlink(spare)
+            raise CommandError(
+                f"Cannot save the conversation to {path}: {error.strerror}. "
+                "Check the folder and its free space."
+            ) from None
+        self._known = data
+
+    def _read(self) -> bytes:
+        try:
+            return self._path.read_bytes()
+        except FileNotFoundError:
+            return b""

@@ -1,0 +1,100 @@
+"""Stdout and stderr, written in order by one thread, so a stalled reader never blocks Trio."""
+
+import io
+import os
+import select
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable
+
+import trio
+
+_BACKLOG_BYTES = 64 * 2**10
+
+
+class Sink(io.TextIOBase):
+    """One of the two streams. Any thread may write to it, and that never blocks."""
+
+    encoding = "utf-8"
+
+    def __init__(self, fd: int, encoding: str, send: Callable[[int, bytes], None]) -> None:
+        self.encoding = encoding
+        self._fd = fd
+        self._send = send
+
+    def fileno(self) -> int:
+        return self._fd
+
+    def isatty(self) -> bool:
+        return os.isatty(self._fd)
+
+    def write(self, text: str) -> int:
+        self._send(self._fd, text.encode(self.encoding, "backslashreplace"))
+        return len(text)
+
+
+class Output:
+    """Owns the real stdout. Whatever else prints there, such as a tool, goes to stderr."""
+
+    def __init__(self) -> None:
+        self.failure: OSError | None = None
+        """Why stdout takes no more."""
+        self.on_failure: Callable[[], None] = lambda: None
+        """Called in the writing thread."""
+        self._queue: deque[tuple[int, bytes]] = deque()
+        self._unwritten = 0
+        self._changed = threading.Condition()
+
+        # If a standard stream was closed, the next file to be opened would take its place.
+        while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(spare)
+        self.stdout = Sink(os.dup(1), getattr(sys.stdout, "encoding", "utf-8"), self._send)
+        self.stderr = Sink(2, getattr(sys.stderr, "encoding", "utf-8"), self._send)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        threading.Thread(target=self._write_forever, name="uaifx output", daemon=True).start()
+
+    async def drain(self, backlog: int = _BACKLOG_BYTES) -> None:
+        """Wait until at most `backlog` bytes are unwritten. Cancelling it loses nothing."""
+        if self._unwritten > backlog:
+            await trio.to_thread.run_sync(self.wait, backlog, abandon_on_cancel=True)
+
+    def wait(self, backlog: int = 0, timeout: float | None = None) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._unwritten <= backlog, timeout)
+
+    def _send(self, fd: int, data: bytes) -> None:
+        with self._changed:
+            self._queue.append((fd, data))
+            self._unwritten += len(data)
+            self._changed.notify_all()
+
+    def _write_forever(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue)
+                fd, data = self._queue.popleft()
+                pieces = [data]
+                while self._queue and self._queue[0][0] == fd:
+                    pieces.append(self._queue.popleft()[1])
+            data = b"".join(pieces)
+            try:
+                _write_all(fd, data)
+            except OSError as error:
+                if fd == self.stdout.fileno() and self.failure is None:
+                    self.failure = error
+                    self.on_failure()
+            with self._changed:
+                self._unwritten -= len(data)
+                self._changed.notify_all()
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(fd, rest) :]
+        except BlockingIOError:  # another program left the shared descriptor non-blocking
+            select.select([], [fd], [])

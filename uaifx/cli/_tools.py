@@ -1,0 +1,52 @@
+"""`uaifx tools`: list tools with their schemas and requirements."""
+
+import textwrap
+from argparse import Namespace
+from typing import Any
+
+from uaifx.llm import JsonObject
+from uaifx.tools import AnyTool, InteractionTool, LocalTool, ProviderTool
+
+from ._errors import UsageError
+from ._loading import load_toolkit
+from ._output import Output
+from ._text import json_line, one_line, readable_json, visible
+
+
+def main(args: Namespace, output: Output) -> int:
+    if not (specs := [*args.specs, *args.tools]):
+        raise UsageError("Name the tools to list, as in `uaifx tools uaifx.cli.demo:toolkit`.")
+    entries = [_entry(tool) for tool in load_toolkit(specs).values()]
+    output.stdout.write(
+        "".join(map(json_line, entries)) if args.json else "\n".join(map(_paragraph, entries))
+    )
+    return 0
+
+
+def _entry(tool: AnyTool[Any]) -> JsonObject:
+    entry: JsonObject = {
+        "type": "tool",
+        "name": tool.name,
+        "kind": tool.kind,
+        "description": tool.description,
+        "requires": tool.requires.names,
+    }
+    if isinstance(tool, ProviderTool):  # its config may hold credentials
+        return entry | {"provider": tool.descriptor.provider}
+    entry["parameters"] = tool.descriptor.parameters
+    if isinstance(tool, LocalTool):
+        entry["output"] = tool.output.schema
+    elif isinstance(tool, InteractionTool):
+        entry["answer"] = tool.answer.schema
+    return entry
+
+
+def _paragraph(entry: JsonObject) -> str:
+    lines = [entry["description"], f"requires: {', '.join(entry['requires']) or 'nothing'}"]
+    if "provider" in entry:
+        lines.append(f"provider: {entry['provider']}")
+    for key in ("parameters", "output", "answer"):
+        if entry.get(key):
+            lines.append(f"{key}: {readable_json(entry[key], indent=2)}")
+    body = textwrap.indent(visible("\n".join(filter(None, lines))), "  ")
+    return f"{one_line(entry['name'])} ({entry['kind']})\n{body}\n"

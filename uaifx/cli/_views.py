@@ -1,0 +1,183 @@
+"""Two ways to show a run: for a person, and as JSON lines."""
+
+from typing import Protocol
+
+from uaifx.agents import AgentEvent, AgentState
+from uaifx.llm import (
+    Failure,
+    HostedToolCall,
+    Ok,
+    PartComplete,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    ToolResult,
+    Turn,
+    TurnComplete,
+    Usage,
+)
+from uaifx.tools import ToolOutput, ToolProgress
+
+from ._errors import summary
+from ._event_json import event_json, result_json, value_json
+from ._output import Output
+from ._screen import Screen
+from ._text import json_line, one_line, readable_json
+
+_PREVIEW_CHARS = 200
+_TAIL_CHARS = 60
+_WAITING = "waiting for the model"
+
+
+class View(Protocol):
+    def start(self) -> None: ...
+    def show(self, event: AgentEvent) -> None: ...
+    def finish(self, state: AgentState) -> None:
+        """Called however the run ended."""
+
+
+class JsonView:
+    def __init__(self, output: Output) -> None:
+        self._stdout = output.stdout
+
+    def start(self) -> None:
+        pass
+
+    def show(self, event: AgentEvent) -> None:
+        self._stdout.write(json_line(event_json(event)))
+
+    def finish(self, state: AgentState) -> None:
+        if state.outcome != "failed":  # then the error's own line follows
+            self._stdout.write(json_line(result_json(state)))
+
+
+class PersonView:
+    def __init__(self, screen: Screen, *, has_tools: bool, verbose: bool) -> None:
+        self._screen = screen
+        # Text that leads up to a call is not the answer, and only the end of its turn tells.
+        self._holds_text = has_tools and not screen.output.stdout.isatty()
+        self._limit = None if verbose else _PREVIEW_CHARS
+        self._call, self._ok, self._failed = "→✓✗" if screen.is_unicode else ">=!"
+        self._held: list[str] = []
+        self._running: dict[str, str] = {}
+        self._tails: dict[str | None, str] = {}
+
+    def start(self) -> None:
+        self._screen.status([_WAITING])
+
+    def show(self, event: AgentEvent) -> None:
+        screen = self._screen
+        match event:
+            case TextDelta(text) if self._holds_text:
+                self._held.append(text)
+                screen.status([self._tail(None, text)])
+            case TextDelta(text):
+                screen.answer(text)
+            case ReasoningDelta(text):
+                screen.aside(text, "dim")
+            case ToolCallDelta(name=name):
+                screen.status([f"preparing {name}"])
+            case PartComplete(HostedToolCall(name=name, input=input)):
+                self._show_call(name, input, 0)
+            case TurnComplete(turn):
+                self._end_turn(turn)
+            case ToolProgress(inner, call_id=call_id, name=name):
+                if (doing := self._show_progress(call_id, name, inner, 1)) is not None:
+                    self._running[call_id] = f"{name}: {doing}"
+                    self._show_running()
+            case ToolOutput(result):
+                self._running.pop(result.call_id, None)
+                self._tails.pop(result.call_id, None)
+                self._show_result(result, 0)
+                self._show_running()
+
+    def finish(self, state: AgentState) -> None:
+        screen = self._screen
+        screen.aside(self._take_held())
+        screen.settle()
+        if self._running:
+            for result in state.history[-1].tool_results:
+                if result.call_id in self._running:
+                    self._show_result(result, 0)
+        self._running.clear()
+        if state.outcome == "signalled":
+            for signal in state.signals:
+                screen.answer(readable_json(value_json(signal.value)) + "\n")
+        if counts := _describe_usage(state.usage):
+            screen.line(f"tokens: {counts}", "dim")
+
+    def _end_turn(self, turn: Turn) -> None:
+        screen = self._screen
+        (screen.aside if turn.tool_calls else screen.answer)(self._take_held())
+        if turn.finish != "pause":
+            screen.settle()
+        for citation in dict.fromkeys(one.url or one.title for one in turn.citations):
+            if citation:
+                screen.line(f"source: {citation}", "dim")
+        for call in turn.tool_calls:
+            self._show_call(call.name, call.input, 0)
+            self._running[call.id] = call.name
+        screen.status(list(self._running.values()))
+
+    def _show_progress(self, call_id: str, name: str, event: object, depth: int) -> str | None:
+        """Show what should last of a call's progress, and give what it is doing now."""
+        match event:
+            case ToolProgress(inner, name=inner_name):
+                doing = self._show_progress(call_id, inner_name, inner, depth + 1)
+                return doing and f"{inner_name}: {doing}"
+            case TextDelta(text) | ReasoningDelta(text):
+                return self._tail(call_id, text)
+            case TurnComplete(turn):
+                self._tails.pop(call_id, None)
+                for call in turn.tool_calls:
+                    self._show_call(call.name, call.input, depth)
+            case ToolOutput(result):
+                self._show_result(result, depth)
+            case ToolCallDelta() | PartComplete():
+                pass
+            case _:
+                doing = self._preview(value_json(event))
+                if not self._screen.is_live:
+                    self._screen.line(f"{name}: {doing}", "dim", 2 * depth)
+                return doing
+        return None
+
+    def _show_running(self) -> None:
+        self._screen.status(list(self._running.values()) or [_WAITING])
+
+    def _show_call(self, name: str, input: object, depth: int) -> None:
+        self._screen.line(f"{self._call} {name} {self._preview(input)}", "cyan", 2 * depth)
+
+    def _show_result(self, result: ToolResult, depth: int) -> None:
+        match result:
+            case Ok(value, attachments=files):
+                mark, style = self._ok, "green"
+                said = self._preview(value) + (f" (files: {len(files)})" if files else "")
+            case Failure(kind, reason, exception=error):
+                mark, style = self._failed, "red"
+                said = summary(error) if error is not None else f"{kind}: {self._preview(reason)}"
+        self._screen.line(f"{mark} {result.name}: {said}", style, 2 * depth)
+
+    def _preview(self, value: object) -> str:
+        return one_line(value if isinstance(value, str) else readable_json(value), self._limit)
+
+    def _tail(self, writer: str | None, text: str) -> str:
+        self._tails[writer] = tail = (self._tails.get(writer, "") + text)[-_TAIL_CHARS:]
+        return tail
+
+    def _take_held(self) -> str:
+        text, self._held = "".join(self._held), []
+        self._tails.clear()
+        return text
+
+
+def _describe_usage(usage: Usage) -> str:
+    sides = [
+        (usage.input_tokens, "in", usage.cache_read_tokens, "cached"),
+        (usage.output_tokens, "out", usage.reasoning_tokens, "reasoning"),
+    ]
+    return ", ".join(
+        f"{count:,} {side}" + (f" ({share:,} {what})" if share else "")
+        for count, side, share, what in sides
+        if count is not None
+    )
