@@ -38,6 +38,7 @@ class Screen:
         self._status: RenderableType | Sequence[str] | None = None
         self._live: Live | None = None
         self._mid_line: set[Sink] = set()
+        self._aside_style = ""
         self._one_place = os.path.sameopenfile(output.stdout.fileno(), output.stderr.fileno())
 
     @asynccontextmanager
@@ -68,8 +69,11 @@ class Screen:
             self.output.stdout.write(text)
 
     def aside(self, text: str, style: str = "") -> None:
-        """Stream to stderr."""
+        """Stream to stderr. Another style starts another line."""
         if text := visible(text):
+            if style != self._aside_style:
+                self._aside_style = style
+                self._end_line(self.output.stderr)
             self._continue_on(self.output.stderr, text)
             self.console.print(Text(text, style, end=""), end="", soft_wrap=True)
 

@@ -1,0 +1,178 @@
+import os
+import stat
+import sys
+
+import pytest
+import trio
+
+from tests.cli.harness import at, saved, uaifx
+from tests.support.chat import DONE, calls, delta, says
+from tests.support.servers import DROP, refusal, socket_server
+from uaifx import dump_history, user
+
+HOSTILE = "a\x1b]0;x\x07\x9b2J\r\u202e[red]b[/red] :smile:"
+
+
+async def test_only_the_answer_goes_to_stdout():
+    first = [delta(reasoning_content="Hmm."), delta(content="Let me see.")]
+    first += calls(("1", "count_primes", {"below": 1000}))
+    async with socket_server(first, says("There are ", "168.")) as server:
+        command = [sys.executable, "-m", "uaifx", "run", *at(server), "Go"]
+        done = await trio.run_process(
+            [*command, "--tools", "uaifx.cli.demo:toolkit"],
+            capture_stdout=True,
+            capture_stderr=True,
+            env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        )
+    assert done.stdout == b"There are 168.\n"
+    assert done.stderr.decode("ascii").splitlines() == [
+        "Hmm.",
+        "Let me see.",
+        '> count_primes {"below": 1000}',
+        "  count_primes: 53 below 250",
+        "  count_primes: 95 below 500",
+        "  count_primes: 132 below 750",
+        "  count_primes: 168 below 1000",
+        "= count_primes: 168",
+        "tokens: 20 in, 10 out",
+    ]
+
+
+async def test_options_and_stdin_reach_the_model():
+    options = ["--system", "Be brief", "--max-tokens", "7", "--temperature", "0"]
+    async with socket_server(says("ok")) as server:
+        await uaifx("run", "-", *at(server), *options, stdin="\ufeffné\r\ntwo\r\n".encode())
+    body = server.received[0].body
+    assert [message["content"] for message in body["messages"]] == ["Be brief", "né\ntwo"]
+    assert (body["max_tokens"], body["temperature"]) == (7, 0)
+
+
+async def test_reasoning_does_not_break_up_the_answer():
+    reply = [delta(content="one "), delta(reasoning_content="hm"), *says("two")]
+    async with socket_server(reply) as server:
+        assert (await uaifx("run", "Go", *at(server))).out == "one two\n"
+
+
+@pytest.mark.parametrize("mode", ["--verbose", "--json"])
+async def test_text_stays_text(mode):
+    first = [delta(reasoning_content=HOSTILE), *calls(("1", "echo", {"text": HOSTILE}))]
+    second = [delta(content=HOSTILE), *calls(("2", HOSTILE, {}))]
+    async with socket_server(first, second, refusal(400, {"error": HOSTILE})) as server:
+        result = await uaifx("run", "Go", *at(server), "--tools", "kit:echo", mode)
+    shown = result.out + result.err
+    assert all(char.isprintable() or char == "\n" for char in shown)
+    assert "[red]b[/red] :smile:" in shown
+
+
+@pytest.mark.parametrize(
+    ("tools", "env"),
+    [("kit:look", "kit:store"), ("kit.py:look", "kit:store_layer"), ("kit:look", "./kit.py:store")],
+)
+async def test_a_layer_serves_the_tools_and_is_released(project, tools, env):
+    async with socket_server(calls(("1", "look", {})), says("ok")) as server:
+        await uaifx("run", "Go", *at(server), "--tools", tools, "--env", env)
+    assert server.received[1].body["messages"][-1]["content"] == "from the store"
+    assert (project / "released").exists()
+
+
+async def test_json_holds_any_progress_and_nothing_else():
+    async with socket_server(calls(("1", "noisy", {})), says("ok")) as server:
+        result = await uaifx("run", "Go", *at(server), "--tools", "kit:toolkit", "--json")
+    values = [line["value"] for line in result.lines if line["type"] == "tool_progress"]
+    assert values[:2] == [{"day": "2030-01-02"}, "nan"]
+    assert [type(value) for value in values[2:]] == [str] * 3
+    assert result.err == "printed\nfrom a child\n"
+    last = result.lines[-1]
+    assert (last["type"], last["outcome"], last["text"]) == ("result", "finished", "ok")
+    assert last["usage"]["input_tokens"] == 20
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+async def test_a_sub_agents_events_are_nested(project, as_json):
+    replies = [calls(("1", "sub", {"prompt": "x"})), calls(("2", "echo", {"text": "deep"}))]
+    async with socket_server(*replies, says("ok")) as server:
+        (project / "team.py").write_text(
+            "from kit import *\n"
+            f"request = Request(model('openai-compatible:m', base_url='{server.url}'))\n"
+            "sub = agent_tool('sub', request, toolkit, description='')"
+        )
+        result = await uaifx("run", "Go", *at(server), "--tools", "team:sub", *["--json"] * as_json)
+    if as_json:
+        inner = {"type": "tool_progress", "call_id": "2", "name": "echo", "value": "deep"}
+        assert {"type": "tool_progress", "call_id": "1", "name": "sub", "event": inner} in (
+            result.lines
+        )
+    else:
+        assert "\n    echo: deep\n  ✓ echo: deep\n✓ sub: ok\ntokens: 40 in, 20 out\n" in result.err
+
+
+@pytest.mark.parametrize("verbose", [True, False])
+async def test_a_tools_exception_is_one_line(verbose):
+    async with socket_server(calls(("1", "crash", {})), says("ok")) as server:
+        result = await uaifx("run", "Go", *at(server), "--tools", "kit:several", *["-v"] * verbose)
+    assert "✗ crash: ValueError: first second\n" in result.err
+    assert ("Traceback" in result.err) == verbose
+    assert result.status == 0
+
+
+async def test_a_signal_is_the_answer():
+    async with socket_server(calls(("1", "done", {"score": 3}))) as server:
+        result = await uaifx("run", "Go", *at(server), "--tools", "kit:done")
+    assert (result.status, result.out) == (0, '{"score": 3}\n')
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ([delta("length", content="a"), DONE], "truncated"),
+        ([delta("content_filter", content="a"), DONE], "filtered"),
+        (calls(("1", "echo", {"text": "a"})), "step_limit"),
+        (calls(("1", "ask", {})), "suspended"),
+    ],
+)
+async def test_an_unfinished_run_fails_with_its_reason(reply, outcome):
+    options = ["--tools", "kit:toolkit", "--max-steps", "1", "--json"]
+    async with socket_server(reply) as server:
+        result = await uaifx("run", "Go", *at(server), *options)
+    assert outcome in result.error
+    assert result.lines[-1]["outcome"] == outcome
+
+
+async def test_history_is_continued_and_saved_after_a_failure(project):
+    (project / "real.json").write_text("\ufeff" + dump_history([user("Before")]))
+    (project / "h.json").symlink_to("real.json")
+    async with socket_server(calls(("1", "echo", {"text": "a"})), [delta(content="x"), DROP]) as s:
+        result = await uaifx("run", "Go", *at(s), "--tools", "kit:echo", "--history", "h.json")
+    assert (result.status, result.out) == (1, "")
+    assert [message.role for message in saved("real.json")] == ["user", "user", "assistant", "tool"]
+    assert stat.S_IMODE((project / "real.json").stat().st_mode) == 0o600
+
+
+async def test_a_damaged_history_is_left_alone(project):
+    (project / "h.json").write_text('{"format": ')
+    assert "unchanged" in (await uaifx("run", "Go", "--history", "h.json")).error
+    assert (project / "h.json").read_text() == '{"format": '
+
+
+async def test_a_history_that_changed_meanwhile_is_left_alone(project):
+    def reply(_):
+        (project / "h.json").write_text("theirs")
+        return says("ours")
+
+    async with socket_server(reply) as server:
+        result = await uaifx("run", "Go", *at(server), "--history", "h.json")
+    [spare] = project.glob("h.json.*")
+    assert (project / "h.json").read_text() == "theirs"
+    assert saved(spare)[-1].text == "ours"
+    assert result.status == 1
+    assert spare.name in result.err
+
+
+async def test_piped_chat_goes_on_after_failures():
+    too_long = refusal(400, {"error": {"code": "context_length_exceeded", "message": "Long"}})
+    async with socket_server(says("A"), refusal(500, {}), too_long, says("D")) as server:
+        result = await uaifx("chat", *at(server), stdin=b"\xef\xbb\xbfa\r\n\r\nb\nc\nd")
+    assert (result.status, result.out) == (1, "A\nD\n")
+    assert result.err.count("uaifx: ") == 2
+    sent = " ".join(message["content"] for message in server.received[-1].body["messages"])
+    assert sent.split() == ["a", "A", "b", "d"]

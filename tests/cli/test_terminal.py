@@ -1,0 +1,158 @@
+"""Keys on a pseudo-terminal, signals, and readers that stall or leave."""
+
+import itertools
+import json
+import os
+import re
+import signal
+import termios
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from tests.cli.harness import at, finish, saved, start
+from tests.support.chat import calls, delta, says
+from tests.support.servers import HANG, socket_server
+
+CTRL_A, CTRL_C, CTRL_D, UP = "\x01", "\x03", "\x04", "\x1b[A"
+
+
+class Reader:
+    def __init__(self, fd):
+        self.fd, self.seen, self._position = fd, b"", 0
+
+    async def expect(self, text):
+        with trio.move_on_after(20):
+            while (found := self.seen.find(text.encode(), self._position)) < 0:
+                await trio.lowlevel.wait_readable(self.fd)
+                self.seen += os.read(self.fd, 65536)
+            self._position = found + len(text.encode())
+            return
+        pytest.fail(f"no {text!r} in {self.seen!r}")
+
+    def type(self, keys):
+        os.write(self.fd, keys.encode())
+
+
+@asynccontextmanager
+async def terminal(*args, status=0, env=None):
+    ours, theirs = os.openpty()
+    mode = termios.tcgetattr(theirs)
+    process = start(args, [os.ttyname(theirs)] * 3, env, terminal=True)
+    try:
+        yield Reader(ours), process
+        assert await finish(process) == status
+        assert termios.tcgetattr(theirs) == mode
+    finally:
+        process.kill()
+        os.close(ours)
+        os.close(theirs)
+
+
+@asynccontextmanager
+async def piped(*args):
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:  # noqa: ASYNC230
+        process = start(args, [os.devnull, "pipe", "stderr"])
+        try:
+            yield Reader(pipe.fileno()), pipe, process
+        finally:
+            process.kill()
+
+
+async def test_ctrl_c_in_chat_stops_the_turn_and_keeps_the_conversation():
+    replies = [calls(("1", "wait", {})), [delta(content="half"), HANG], says("Done.")]
+    async with (
+        socket_server(*replies) as server,
+        terminal("chat", *at(server), "--tools", "kit:wait", "--history", "h.json") as (tty, _),
+    ):
+        await tty.expect("> ")
+        tty.type("discarded")
+        await tty.expect("discarded")
+        tty.type(CTRL_C)
+        await tty.expect("> ")
+        tty.type(f"ne{CTRL_A}o\r")
+        await tty.expect("wait: still waiting")
+        tty.type(CTRL_C)
+        await tty.expect("interrupted")
+        await tty.expect("> ")
+        tty.type("two\r")
+        await tty.expect("half")
+        tty.type(CTRL_C)
+        await tty.expect("> ")
+        tty.type(f"{UP}!\r")
+        await tty.expect("Done.")
+        await tty.expect("> ")
+        tty.type(CTRL_D)
+    assert [message.text for message in saved()] == ["one", "", "", "two", "two!", "Done."]
+    assert saved()[2].tool_results[0].kind == "interrupted"
+
+
+async def test_ctrl_c_in_run_on_a_narrow_terminal_without_colour():
+    env = {"NO_COLOR": "1", "COLUMNS": "12"}
+    async with socket_server(calls(("1", "wait", {}))) as server:
+        args = ["run", "Go", *at(server), "--tools", "kit:wait"]
+        async with terminal(*args, status=130, env=env) as (tty, _):
+            await tty.expect("wait: stil")
+            tty.type(CTRL_C)
+            await tty.expect("Stopped by SIGINT")
+    assert not re.search(rb"Traceback|still waiting|\x1b\[3\dm", tty.seen)
+    assert tty.seen.rfind(b"\x1b[?25h") > tty.seen.rfind(b"\x1b[?25l")  # the cursor is back
+
+
+async def test_ctrl_c_again_reaches_a_tool_that_blocks_the_loop():
+    async with socket_server(calls(("1", "block", {}))) as server:
+        args = ["run", "Go", *at(server), "--tools", "kit:block", "--history", "h.json"]
+        async with terminal(*args, status=130) as (tty, _):
+            await tty.expect("blocking now")
+            tty.type(CTRL_C)
+            await trio.sleep(0.5)
+            tty.type(CTRL_C)
+    assert saved()[-1].tool_results[0].kind == "interrupted"
+
+
+async def test_sigterm_at_the_prompt_restores_the_terminal(project):
+    args = ["chat", "--model", "vllm:unused", "--env", "kit:store"]
+    async with terminal(*args, status=143) as (tty, process):
+        await tty.expect("> ")
+        process.terminate()
+    assert (project / "released").exists()
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+async def test_a_signal_cleans_up(project, signum):
+    options = ["--tools", "kit:wait", "--env", "kit:store", "--history", "h.json", "--json"]
+    async with (
+        socket_server(calls(("1", "wait", {}))) as server,
+        piped("run", "Go", *at(server), *options) as (reader, pipe, process),
+    ):
+        await reader.expect('"still waiting"}\n')
+        os.kill(process.pid, signum)
+        assert await finish(process) == 128 + signum
+        last = json.loads(pipe.read())
+    assert (last["outcome"], last["usage"]["input_tokens"]) == ("cancelled", 10)
+    assert saved()[-1].tool_results[0].kind == "interrupted"
+    assert (project / "released").exists()
+
+
+async def test_a_closed_pipe_ends_the_run_quietly(project):
+    async with (
+        socket_server(itertools.repeat(delta(content="line\n" * 1000))) as server,
+        piped("run", "Go", *at(server), "--history", "h.json") as (reader, pipe, process),
+    ):
+        await reader.expect("line")
+        pipe.close()
+        assert await finish(process) == 141
+    assert (project / "stderr").read_text() == ""
+    assert saved()[0].text == "Go"
+
+
+async def test_ctrl_c_works_while_nobody_reads():
+    async with (
+        socket_server([delta(content="x" * 500_000), HANG]) as server,
+        piped("run", "Go", *at(server)) as (reader, _, process),
+    ):
+        await reader.expect("x")
+        os.kill(process.pid, signal.SIGINT)
+        assert await finish(process) == 130
