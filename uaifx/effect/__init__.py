@@ -1,13 +1,20 @@
 """Requirements, scope and laziness for Trio code. Knows nothing of models."""
 
-from ._context import RELEASE_GRACE, Context, Scope, open_scope
+from ._context import Context
 from ._effect import Effect, effect, gather, race
 from ._env import Binding, Env, service
 from ._layer import Layer, layer
 from ._nursery import open_plain_nursery
 from ._producer import Emit, Events, open_producer
-from ._requirements import MissingRequirement, Requirements, annotation_of, declared_services
+from ._requirements import (
+    MissingRequirement,
+    Requirements,
+    annotation_of,
+    declared_services,
+    signature_of,
+)
 from ._schedule import Schedule
+from ._scope import RELEASE_GRACE, Scope, ScopeCancelled, open_scope
 from ._secret import Secret
 from ._stream import Stream, merge, stream
 
@@ -24,6 +31,7 @@ __all__ = [
     "Requirements",
     "Schedule",
     "Scope",
+    "ScopeCancelled",
     "Secret",
     "Stream",
     "annotation_of",
@@ -37,5 +45,6 @@ __all__ = [
     "open_scope",
     "race",
     "service",
+    "signature_of",
     "stream",
 ]

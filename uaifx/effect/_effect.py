@@ -7,11 +7,12 @@ from typing import Any, Concatenate, Generic, Never, ParamSpec, overload
 import trio
 from typing_extensions import TypeVar
 
-from ._context import Context, context_requirements, open_scope
+from ._context import Context, context_requirements
 from ._env import Env
 from ._nursery import open_plain_nursery
 from ._requirements import Requirements
 from ._schedule import Schedule
+from ._scope import open_scope
 
 Result = TypeVar("Result", covariant=True)
 Needs = TypeVar("Needs", covariant=True, default=Never)
@@ -109,12 +110,17 @@ def race(*effects: Effect[Any, Any]) -> Effect[Any, Any]:
             else:
                 nursery.cancel_scope.cancel()
 
-        async with open_plain_nursery() as nursery:
-            for one in effects:
-                nursery.start_soon(compete, one)
-        if results:
-            return results[0]
-        raise errors[0] if len(errors) == 1 else ExceptionGroup("Every effect failed", errors)
+        try:
+            async with open_plain_nursery() as nursery:
+                for one in effects:
+                    nursery.start_soon(compete, one)
+            if results:
+                return results[0]
+            raise (
+                errors[0] if len(errors) == 1 else ExceptionGroup("Every effect failed", errors[:])
+            )
+        finally:
+            errors.clear()  # their tracebacks lead back here
 
     return Effect(Requirements.union(one.requires for one in effects), run)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Never, cast
 
 from typing_extensions import TypeForm, TypeVar
 
-from ._requirements import MissingRequirement, Requirements, key_name
+from ._requirements import MissingRequirement, Requirements, key_name, single_key
 
 if TYPE_CHECKING:
     from ._layer import Layer
@@ -66,7 +66,7 @@ class Binding(Generic[Held, T]):
 
     def __init__(self, env: Env[Held], key: TypeForm[T]) -> None:
         self._env = env
-        self._key = key
+        self._key = single_key(key)
 
     def to(self, value: T) -> Env[Held | T]:
         return self._env._with({self._key: value})
@@ -74,7 +74,7 @@ class Binding(Generic[Held, T]):
 
 def service(env: Env[T], key: TypeForm[T]) -> T:
     """The service bound to `key`. A context holds only the services that it declared."""
-    try:
-        return cast(T, env._services[key])
-    except KeyError:
-        raise MissingRequirement({key: ()}, env._ADVICE) from None
+    found = key if key in env._services else single_key(key)
+    if found not in env._services:
+        raise MissingRequirement({found: ()}, env._ADVICE)
+    return cast(T, env._services[found])

@@ -8,9 +8,10 @@ from typing import Any, Concatenate, Generic, Never, ParamSpec, overload
 
 from typing_extensions import TypeVar
 
-from ._context import Context, context_requirements, open_scope
+from ._context import Context, context_requirements
 from ._env import Env
-from ._requirements import Requirements, annotation_of, declared_services, name_of
+from ._requirements import Requirements, annotation_of, declared_services, name_of, single_key
+from ._scope import open_scope
 
 Provides = TypeVar("Provides", contravariant=True)
 Needs = TypeVar("Needs", covariant=True, default=Never)
@@ -72,7 +73,7 @@ def layer(acquire: Callable[..., Awaitable[Any]]) -> Callable[..., Layer[Any, An
     if key in (None, type(None)):
         raise TypeError(f"{name} needs a return annotation: the service that it provides.")
     several = typing.get_origin(key) is Env
-    provides = declared_services(key, name) if several else Requirements([key], name)
+    provides = declared_services(key, name) if several else Requirements([single_key(key)], name)
 
     @functools.wraps(acquire)
     def make(*args: Any, **kwargs: Any) -> Layer[Any, Any]:

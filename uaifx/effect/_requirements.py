@@ -2,10 +2,17 @@
 
 import functools
 import inspect
+import sys
 import types
 import typing
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from typing import Any, Never, NoReturn, TypeVar, Union
+from contextlib import suppress
+from typing import Annotated, Any, Never, NoReturn, TypeVar, Union
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+_UNIONS = (Union, types.UnionType)
 
 
 def key_name(key: object) -> str:
@@ -82,11 +89,12 @@ def annotation_of(function: Callable[..., object], parameter: int | None) -> Any
 
     The other annotations are not evaluated, so they may name types that exist only for checkers.
     """
-    signature = inspect.signature(function)
+    signature = signature_of(function)
+    by_position = [p for p in signature.parameters.values() if p.kind is not p.KEYWORD_ONLY]
     if parameter is None:
         annotation = signature.return_annotation
-    elif parameter < len(signature.parameters):
-        annotation = list(signature.parameters.values())[parameter].annotation
+    elif parameter < len(by_position):
+        annotation = by_position[parameter].annotation
     else:
         return None
     if annotation is signature.empty:
@@ -97,12 +105,38 @@ def annotation_of(function: Callable[..., object], parameter: int | None) -> Any
     names = getattr(source, "__globals__", None) or vars(inspect.getmodule(source) or types)
     holder = types.SimpleNamespace(__annotations__={"hint": annotation})
     try:
-        return _unalias(typing.get_type_hints(holder, names)["hint"])
+        return _unalias(typing.get_type_hints(holder, names, _closure_of(source))["hint"])
     except NameError as error:
         raise TypeError(
             f"Cannot resolve the annotation {annotation!r} of {name_of(function)}: {error}. "
             "It is read at run time, so define it at module level, above the function."
         ) from None
+
+
+def signature_of(function: Callable[..., object]) -> inspect.Signature:
+    """What is left to pass to `function`, with no annotation evaluated."""
+    if isinstance(function, functools.partial):  # a `__wrapped__` would hide the bound arguments
+        function = functools.partial(function.func, *function.args, **function.keywords)
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def _closure_of(function: Any) -> dict[str, object]:
+    """The local names that `function` uses, such as a service class beside it in a test."""
+    names = {}
+    for index, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        with suppress(ValueError):  # not assigned yet
+            names[function.__code__.co_freevars[index]] = cell.cell_contents
+    return names
+
+
+def single_key(key: object) -> object:
+    """The key that a declaration of `key` would ask for: without aliases or `Annotated`."""
+    key = _unalias(key)
+    if key is None or isinstance(key, str) or typing.get_origin(key) in _UNIONS:
+        raise TypeError(f"A service's key must be one type, not {key!r}.")
+    return key
 
 
 def declared_services(annotation: object, owner: str) -> Requirements:
@@ -117,19 +151,23 @@ def name_of(function: object) -> str:
 
 def _keys(declared: object, owner: str) -> Iterator[object]:
     declared = _unalias(declared)
-    if typing.get_origin(declared) in (Union, types.UnionType):
+    if typing.get_origin(declared) in _UNIONS:
         for member in typing.get_args(declared):
             yield from _keys(member, owner)
     elif declared is Any or declared is type(None) or isinstance(declared, TypeVar):
         raise TypeError(
             f"{owner} declares {key_name(declared)} as a service. Name each service, as in "
-            "Context[A | B], or leave out the brackets if there are none."
+            "Context[A | B], or write Never if there are none."
         )
     elif declared is not Never and declared is not NoReturn:
         yield declared
 
 
 def _unalias(annotation: Any) -> Any:
-    while type(annotation).__name__ == "TypeAliasType":
-        annotation = annotation.__value__
-    return annotation
+    while True:
+        if type(annotation).__name__ == "TypeAliasType":
+            annotation = annotation.__value__
+        elif typing.get_origin(annotation) is Annotated:
+            annotation = annotation.__origin__
+        else:
+            return annotation

@@ -6,14 +6,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import Any, Concatenate, Generic, Never, ParamSpec, TypeGuard, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeIs, TypeVar
 
-from ._context import Context, context_requirements, open_scope
+from ._context import Context, context_requirements
 from ._effect import Effect
 from ._env import Env
 from ._nursery import open_plain_nursery
 from ._producer import Emit, Events, open_producer
 from ._requirements import Requirements
+from ._scope import open_scope
 
 Event = TypeVar("Event", covariant=True)
 Needs = TypeVar("Needs", covariant=True, default=Never)
@@ -60,6 +61,8 @@ class Stream(Generic[Event, Needs, State]):
     @overload
     def filter(self, keep: Callable[[Event], TypeGuard[B]]) -> "Stream[B, Needs, State]": ...
     @overload
+    def filter(self, keep: Callable[[Event], TypeIs[B]]) -> "Stream[B, Needs, State]": ...
+    @overload
     def filter(self, keep: Callable[[Event], object]) -> "Stream[Event, Needs, State]": ...
     def filter(self, keep: Callable[[Event], object]) -> "Stream[Any, Needs, State]":
         async def pull(source: Events[Event, State]) -> Event:
@@ -81,8 +84,8 @@ class Stream(Generic[Event, Needs, State]):
                     await emit(event)
 
             # A task of its own, or a read cancelled inside `observe` would lose its event.
-            async with self._open(env) as source, open_producer(produce, source.state) as events:
-                yield events
+            async with self._open(env) as source, open_producer(produce, None) as events:
+                yield _Derived(events.__anext__, lambda: source.state)
 
         return Stream(self.requires, open_tapped)
 
@@ -107,24 +110,24 @@ class Stream(Generic[Event, Needs, State]):
         @asynccontextmanager
         async def open_derived(env: Env[Needs]) -> AsyncIterator[Events[B, State]]:
             async with self._open(env) as source:
-                yield _Derived(source, pull)
+                yield _Derived(functools.partial(pull, source), lambda: source.state)
 
         return Stream(self.requires, open_derived)
 
 
-class _Derived(Events[B, S], Generic[A, B, S]):
-    __slots__ = ("_pull", "_source")
+class _Derived(Events[A, S]):
+    __slots__ = ("_pull", "_state")
 
-    def __init__(self, source: Events[A, S], pull: Callable[[Events[A, S]], Awaitable[B]]) -> None:
-        self._source = source
+    def __init__(self, pull: Callable[[], Awaitable[A]], state: Callable[[], S]) -> None:
         self._pull = pull
+        self._state = state
 
     @property
     def state(self) -> S:
-        return self._source.state
+        return self._state()
 
-    async def __anext__(self) -> B:
-        return await self._pull(self._source)
+    async def __anext__(self) -> A:
+        return await self._pull()
 
 
 def stream(
@@ -171,7 +174,7 @@ def merge(*streams: Stream[Any, Any, Any]) -> Stream[Any, Any, tuple[Any, ...]]:
 
         async with AsyncExitStack() as stack:
             sources = [await stack.enter_async_context(one._open(env)) for one in streams]
-            async with open_producer(produce, tuple(one.state for one in sources)) as events:
-                yield events
+            async with open_producer(produce, None) as events:
+                yield _Derived(events.__anext__, lambda: tuple(one.state for one in sources))
 
     return Stream(Requirements.union(one.requires for one in streams), open_merged)

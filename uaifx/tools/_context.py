@@ -7,7 +7,15 @@ from typing import Generic, Never
 import trio
 from typing_extensions import TypeVar
 
-from uaifx.effect import Context, Env, Requirements, Scope, annotation_of, declared_services
+from uaifx.effect import (
+    Context,
+    Env,
+    Requirements,
+    Scope,
+    annotation_of,
+    declared_services,
+    signature_of,
+)
 from uaifx.llm import ToolCall
 
 P = TypeVar("P", contravariant=True, default=Never)
@@ -46,7 +54,13 @@ class ToolContext(Context[P], Generic[P, Event]):
 
 def context_services(function: Callable[..., object], owner: str) -> Requirements | None:
     """What `function` declares on its first parameter, or None if that is no `ToolContext`."""
-    annotation = annotation_of(function, 0)
+    try:
+        annotation = annotation_of(function, 0)
+    except TypeError:
+        first = next(iter(signature_of(function).parameters.values()))
+        if "Context" in str(first.annotation):
+            raise
+        return None  # an ordinary parameter, which the schema resolves if it needs to
     if (typing.get_origin(annotation) or annotation) in (ToolContext, Context):
         return declared_services(annotation, owner)
     return None

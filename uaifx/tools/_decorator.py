@@ -37,8 +37,12 @@ def tool(
     times out it runs on, and its result is thrown away.
     """
 
+    if not (function is None or callable(function)):
+        raise TypeError(f"tool takes a function, not {function!r}. To name one, pass name=.")
+
     def decorate(function: Callable[..., object], /) -> LocalTool[Any]:
-        own_name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        named = function if hasattr(function, "__name__") else getattr(function, "func", function)
+        own_name = getattr(named, "__name__", type(named).__name__)
         return Tool.make(name or own_name, function, **options)
 
     return decorate if function is None else decorate(function)

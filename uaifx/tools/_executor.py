@@ -5,7 +5,6 @@ runs, then its own. A cancellation therefore has nothing left to record.
 """
 
 import difflib
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,9 @@ import trio
 from uaifx.effect import Emit, Env, open_plain_nursery
 from uaifx.llm import Failure, ToolCall, ToolResult, answering
 
-from ._events import ToolEvent, ToolOutput, ToolProgress
+from ._events import ToolEvent, ToolOutput
 from ._invocation import Invocation
+from ._progress import forward
 from ._tool import AnyTool, LocalTool
 
 DEFAULT_CONCURRENCY = 16
@@ -65,15 +65,26 @@ class Batch:
         if not isinstance(tool, LocalTool):
             self._record(position, self._refusal(call, tool))
             return
-        on_start = functools.partial(self.results.__setitem__, position, _interrupted(call))
         if not (tool.takes_context or tool.middleware):
-            self._record(position, await Invocation(self._env, tool, None, on_start).run(call))
+            await self._invoke(position, tool, None)
             return
         send, receive = trio.open_memory_channel[object](tool.emit_buffer)
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(_forward, receive, call, emit)
+            nursery.start_soon(forward, receive, call, emit)
             with send:
-                self._record(position, await Invocation(self._env, tool, send, on_start).run(call))
+                await self._invoke(position, tool, send)
+
+    async def _invoke(
+        self, position: int, tool: LocalTool[Any], progress: trio.MemorySendChannel[object] | None
+    ) -> None:
+        call = self._calls[position]
+        invocation = Invocation(self._env, tool, progress)
+        invocation.on_start = lambda: self._record(position, _interrupted(call))
+        try:
+            self._record(position, await invocation.run(call))
+        finally:
+            # A failure's traceback holds the invocation, which must not lead back to the result.
+            invocation.on_start = None
 
     def _record(self, position: int, result: ToolResult) -> None:
         call = self._calls[position]
@@ -88,11 +99,3 @@ class Batch:
         similar = difflib.get_close_matches(name, self._tools)
         advice = f" Did you mean {' or '.join(similar)}?" if similar else ""
         return Failure("unknown_tool", f"There is no tool named {name!r}.{advice}")
-
-
-async def _forward(
-    progress: trio.MemoryReceiveChannel[object], call: ToolCall, emit: Emit[ToolEvent]
-) -> None:
-    # The channel is left open: closing it would hand a cancelled tool a BrokenResourceError.
-    async for event in progress:
-        await emit(ToolProgress(event, call_id=call.id, name=call.name))

@@ -1,11 +1,12 @@
 """Turns what a handler returned into a result that history can hold."""
 
+import types
 import typing
 from typing import Any
 
 from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
 
-from .schema import Codec, SchemaMismatch, codec_for, codec_from_schema
+from .schema import Codec, codec_for, codec_from_schema
 
 MAX_OUTPUT_BYTES = 256 * 2**10
 MAX_ATTACHMENT_BYTES = 20 * 2**20
@@ -19,6 +20,9 @@ def output_codec(output: Any) -> Codec[Any]:
     """For a return annotation or a JSON Schema. Files and ready results have no schema."""
     if isinstance(output, dict):
         return codec_from_schema(output)
+    if typing.get_origin(output) in (typing.Union, types.UnionType):  # `Weather | Failure`
+        members = [member for member in typing.get_args(output) if member is not Failure]
+        output = typing.Union[tuple(members)]  # noqa: UP007
     return ANY_VALUE if _mentions(output, (*_MEDIA, Ok, Failure)) else codec_for(output)
 
 
@@ -27,17 +31,13 @@ def _mentions(annotation: Any, kinds: tuple[type, ...]) -> bool:
 
 
 def encode_output(value: object, codec: Codec[Any], max_bytes: int) -> ToolResult:
+    """Raises `SchemaMismatch` if `value` does not fit `codec`."""
     if isinstance(value, Failure):
         if len(reason := str(value.reason)) > MAX_REASON_CHARS:
             reason = reason[:MAX_REASON_CHARS] + "..."
         return Failure(value.kind, reason, exception=value.exception)
     value, attachments = _split(value)
-    try:
-        encoded = codec.encode(value)
-    except SchemaMismatch as mismatch:
-        # The mismatch quotes the value, which was never meant for the model.
-        reason = "The tool ran, but its output was not of the declared type."
-        return Failure("output_validation_error", reason, exception=mismatch)
+    encoded = codec.encode(value)
     for size, limit in (
         (len(encode_json(encoded)), max_bytes),
         (sum(len(file.data or b"") for file in attachments), MAX_ATTACHMENT_BYTES),

@@ -37,12 +37,20 @@ class _Turnstile:
 async def run_in_thread(
     work: Callable[[], object], timer: Timer, on_start: Callable[[], None]
 ) -> Any:
-    def guarded() -> tuple[object]:
+    # Not returned through Trio, which refuses a coroutine that a wrapper hands back, and drops a
+    # value that a cancellation overtakes.
+    finished: list[object] = []
+
+    def keep_result() -> None:
         try:
-            return (work(),)  # boxed, since Trio refuses a coroutine that a wrapper hands back
-        except (SystemExit, StopIteration) as error:
+            finished.append(work())
+        except StopIteration as error:
             raise RuntimeError(f"The tool raised {error!r}") from error
 
     turnstile: Any = _Turnstile(timer, on_start)
-    (value,) = await trio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=turnstile)
-    return value
+    try:
+        await trio.to_thread.run_sync(keep_result, abandon_on_cancel=True, limiter=turnstile)
+    except trio.Cancelled:
+        if not finished:  # otherwise it is put off until the next checkpoint
+            raise
+    return finished.pop()

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from typing import (
     Any,
@@ -22,7 +23,7 @@ import attrs
 from attrs.validators import ge, gt, optional
 from typing_extensions import TypeVar
 
-from uaifx.effect import Requirements, annotation_of
+from uaifx.effect import Requirements, signature_of
 from uaifx.llm import Json, JsonObject, ToolDescriptor
 
 from ._context import ToolContext, context_services
@@ -128,23 +129,21 @@ class Tool(Generic[Needs]):
         if inspect.isasyncgenfunction(handler) or inspect.isgeneratorfunction(handler):
             raise TypeError(f"The tool {name} is a generator. Return its result; use ctx.emit.")
         services = context_services(handler, name)
+        contexts = int(services is not None)
         if parameters is None:
-            signature = describe(handler, skip=int(services is not None))
-            arguments, description = signature.arguments, signature.description
-            returns = signature.returns
+            signature = describe(handler, skip=contexts)
+            arguments = signature.arguments
         else:
-            arguments, description = (
-                _arguments_codec(name, parameters),
-                inspect.getdoc(handler) or "",
-            )
-            returns = annotation_of(handler, None) or Any
+            signature = describe(handler, skip=sys.maxsize)
+            arguments = _arguments_codec(name, parameters)
+            _check_takes(name, handler, contexts + 1)
         try:
-            output = output_codec(options.get("output", returns))
+            output = output_codec(options.get("output", signature.returns))
         except UnsupportedType as error:
             raise UnsupportedType(f"The output of {name}: {error}") from None
         descriptor = ToolDescriptor(
             name,
-            options.get("description", description),
+            options.get("description", signature.description),
             arguments.schema,
             strict=options.get("strict", False),
         )
@@ -247,6 +246,16 @@ def _arguments_codec(name: str, parameters: Shape) -> Codec[Any]:
             'with "type": "object".'
         )
     return codec
+
+
+def _check_takes(name: str, handler: Callable[..., object], count: int) -> None:
+    try:
+        signature_of(handler).bind(*[None] * count)
+    except TypeError as error:
+        raise TypeError(
+            f"With parameters=, the handler of {name} must take the arguments as one value, after "
+            f"its ToolContext if it has one: {error}."
+        ) from None
 
 
 def _source_of(handler: object) -> str:
