@@ -40,7 +40,7 @@ def model(
 
     The key defaults to that provider's usual environment variable, and never to another's.
     """
-    provider, _, id = name.strip().partition(":")
+    provider, _, id = map(str.strip, name.partition(":"))
     defaults = provider_defaults(provider)
     if defaults is None or not id:
         raise UnsupportedError(
@@ -75,6 +75,10 @@ class Client:
     ) -> None:
         if transport is not None and ssl_context is not None:
             raise ValueError("A transport has its own TLS settings; give it the ssl_context.")
+        if not isinstance(retry, Schedule | None):
+            raise TypeError("retry= takes None or a Schedule, as in Schedule.fixed(1).take(3).")
+        if not isinstance(timeouts, Timeouts):
+            raise TypeError("timeouts= takes a Timeouts, as in Timeouts(stall=60).")
         self._adapters = {adapter.id: adapter for adapter in adapters}
         self._patches = tuple(patches)
         self._retry = retry or ()

@@ -31,7 +31,7 @@ from ._json import MAX_DEPTH, Json, JsonObject, decode_json, encode_json, nests_
 from ._language_model import LanguageModel, complete_turn, stream_turn
 from ._memo import memoized
 from ._messages import Message, Role, answering, assistant, system, tool_call, tool_result, user
-from ._model import Capabilities, Limits, Model
+from ._model import Capabilities, Limits, Model, names_credential
 from ._parts import (
     CacheHint,
     Citation,
@@ -132,6 +132,7 @@ __all__ = [
     "from_json",
     "load_history",
     "memoized",
+    "names_credential",
     "nests_too_deeply",
     "open_document",
     "stream_turn",

@@ -5,14 +5,16 @@ import re
 import typing
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 import attrs
 import cattrs
+from cattrs.cols import list_structure_factory
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 
 from ._events import ModelEvent
 from ._json import JsonObject
-from ._model import Model
+from ._model import Model, names_credential
 from ._parts import CacheHint, Document, Failure, Image, Part, Text, ToolResult
 from ._request import Effort, ForceTool, Request, ToolChoice
 
@@ -28,9 +30,18 @@ def _omissions(kind: type) -> dict[str, Any]:
     return {name: override(omit=True) for name in _NEVER_SAVED.get(kind, ())}
 
 
+def _without_credentials(url: str) -> str:
+    base, _, query = url.partition("?")
+    kept = [pair for pair in query.split("&") if not names_credential(unquote(pair.split("=")[0]))]
+    return f"{base}?{'&'.join(kept)}".removesuffix("?")
+
+
 def _unstructurer(kind: type) -> Callable[[Any], JsonObject]:
+    overrides = _omissions(kind)
+    if kind is Model:
+        overrides["base_url"] = override(unstruct_hook=_without_credentials)
     fields: Callable[[Any], JsonObject] = make_dict_unstructure_fn(
-        kind, converter, _cattrs_omit_if_default=kind in typing.get_args(Part), **_omissions(kind)
+        kind, converter, _cattrs_omit_if_default=kind in typing.get_args(Part), **overrides
     )
     if kind not in _TAGGED:
         return fields
@@ -67,9 +78,19 @@ def _exactly(*kinds: type) -> Callable[[Any, Any], Any]:
     return check
 
 
+def _tuple_structurer(kind: Any) -> Callable[[Any, Any], Any]:
+    """cattrs would take any iterable, and so read "" or {} as an empty history."""
+    items, is_list = list_structure_factory(kind, converter), _exactly(list, tuple)
+    return lambda data, _: tuple(items(is_list(data, kind), kind))
+
+
 converter = cattrs.Converter(unstruct_collection_overrides={tuple: list})
 converter.register_unstructure_hook_factory(attrs.has, _unstructurer)
 converter.register_structure_hook_factory(attrs.has, _structurer)
+converter.register_structure_hook_factory(
+    lambda kind: typing.get_args(kind)[1:] == (...,),
+    _tuple_structurer,
+)
 converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
 converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
 # cattrs would call str(), int() and bool(), which accept almost anything.

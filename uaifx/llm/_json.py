@@ -28,14 +28,16 @@ def decode_json(data: bytes | str) -> Json:
     """Parse JSON, keeping integers exact. Whatever is wrong with it raises `ValueError`."""
     try:
         return _decode(data)
+    except msgspec.DecodeError as error:  # not a ValueError in every release of msgspec
+        raise ValueError(str(error)) from None
     except RecursionError:
         raise ValueError("JSON is nested too deeply") from None
 
 
-def nests_too_deeply(value: Json) -> bool:
-    """Whether `value` has more than `MAX_DEPTH` levels of lists and objects."""
+def nests_too_deeply(value: Json, limit: int = MAX_DEPTH) -> bool:
+    """Whether `value` has more than `limit` levels of lists and objects."""
     level = [value]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(limit + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return False

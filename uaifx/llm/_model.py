@@ -1,11 +1,20 @@
 """Which model a request goes to."""
 
+import re
+
 import attrs
 
 from uaifx.effect import Secret
 
 from ._json import JsonObject
 from ._parts import Origin
+
+_CREDENTIAL = re.compile(r"auth(?!or$)|key$|token$|secret|password|cookie|credential|^sig$", re.I)
+
+
+def names_credential(name: str) -> bool:
+    """Whether a header, query parameter or field of this name is likely to hold a secret."""
+    return _CREDENTIAL.search(name) is not None
 
 
 @attrs.frozen(kw_only=True)
@@ -43,6 +52,10 @@ class Model:
     key_required: bool = attrs.field(default=False, kw_only=True, repr=False)
     limits: Limits = attrs.field(default=Limits(), kw_only=True, repr=False)
     capabilities: Capabilities = attrs.field(default=Capabilities(), kw_only=True, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.api_key, Secret | None):  # anything else would show in the repr
+            raise TypeError(f"api_key cannot be a {type(self.api_key).__name__}.")
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.id}"

@@ -1,6 +1,7 @@
 """The parts that messages are made of."""
 
 import mimetypes
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
@@ -31,10 +32,14 @@ class Citation:
     end: int | None = None
 
 
+def _as_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:
+    return tuple(citations)
+
+
 @attrs.frozen
 class Text:
     text: str = attrs.field(validator=attrs.validators.instance_of(str))
-    citations: tuple[Citation, ...] = attrs.field(default=(), kw_only=True)
+    citations: tuple[Citation, ...] = attrs.field(default=(), converter=_as_citations, kw_only=True)
     origin: Origin | None = attrs.field(default=None, kw_only=True)
 
 
@@ -132,12 +137,18 @@ FailureKind: TypeAlias = Literal[
 ]
 
 
+def _as_files(files: Iterable[Image | Document]) -> tuple[Image | Document, ...]:
+    return tuple(files)
+
+
 @attrs.frozen
 class Ok:
     """A tool's result. `value` is its JSON form, as the model sees it."""
 
     value: Json = attrs.field(default=None, hash=False)
-    attachments: tuple[Image | Document, ...] = attrs.field(default=(), kw_only=True)
+    attachments: tuple[Image | Document, ...] = attrs.field(
+        default=(), converter=_as_files, kw_only=True
+    )
     call_id: str = attrs.field(default="", kw_only=True)
     name: str = attrs.field(default="", kw_only=True)
 

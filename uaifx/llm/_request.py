@@ -142,6 +142,11 @@ class Request:
         if not isinstance(value, Model):
             raise TypeError('A request starts with a model, as in Request(model("provider:id")).')
 
+    @provider_options.validator
+    def _check_options(self, _field: object, options: Mapping[str, object]) -> None:
+        if not all(isinstance(fields, Mapping) for fields in options.values()):
+            raise TypeError('provider_options go by provider, as in {"groq": {"seed": 1}}.')
+
     def __init__(self, model: Model, **options: Unpack[RequestOptions]) -> None:
         if (prompt := options.pop("prompt", None)) is not None:
             last = prompt if isinstance(prompt, Message) else user(prompt)

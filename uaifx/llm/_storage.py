@@ -65,7 +65,9 @@ def open_document(document: str | bytes, format: str, newest: int) -> dict[str, 
         raise StorageError(f"A {format} document is UTF-8 JSON, and this is not: {error}") from None
     if not isinstance(data, dict) or data.get("format") != format:
         raise StorageError(f'This is not a {format} document: it lacks "format": "{format}".')
-    if (version := data.get("version")) not in range(1, newest + 1):
+    if type(version := data.get("version")) is not int or version < 1:
+        raise StorageError(f'This {format} document is damaged: it has no valid "version".')
+    if version > newest:
         raise StorageError(
             f"This {format} document has version {version!r:.20}, and this uaifx reads up to "
             f"version {newest}. Upgrade uaifx."

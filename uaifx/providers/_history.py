@@ -55,6 +55,8 @@ class _Round:
     message: Message
     results: dict[int, ToolResult] = attrs.Factory(dict)
     hints: list[Part] = attrs.Factory(list)
+    stored: Message | None = None
+    """The tool message that followed. If it was right it is kept, and with it its encoding."""
 
     def messages(self) -> Iterator[Message]:
         yield self.message
@@ -63,7 +65,8 @@ class _Round:
                 answering(call.id, call.name, self.results.get(position, _NO_RESULT))
                 for position, call in enumerate(calls)
             ]
-            yield Message("tool", [*results, *self.hints[-1:]])
+            answer = Message("tool", [*results, *self.hints[-1:]])
+            yield self.stored if self.stored is not None and self.stored == answer else answer
 
 
 def _pair(request: Request) -> Request:
@@ -79,6 +82,8 @@ def _pair(request: Request) -> Request:
             for position, call in enumerate(message.tool_calls):
                 waiting[call.id].append((asking, position))
             continue
+        if rounds:
+            rounds[-1].stored = message
         for part in message.parts:
             if isinstance(part, CacheHint):
                 if rounds:

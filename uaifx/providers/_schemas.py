@@ -48,7 +48,7 @@ def rewrite_schema(schema: Json, rewrite: Callable[[JsonObject], JsonObject]) ->
 def tool_patch(
     name: str, *, reason: str, repair: Callable[[ToolDescriptor], ToolDescriptor], when: When = None
 ) -> Patch:
-    """A tool-schema patch that is worked out once for each tool."""
+    """A tool-schema patch that is worked out once for each tool, and must not edit it."""
 
     def changed(tool: ToolDescriptor) -> ToolDescriptor | None:
         return None if (repaired := repair(tool)) == tool else repaired
@@ -56,7 +56,7 @@ def tool_patch(
     def apply(tool: ToolDescriptor) -> ToolDescriptor:
         return memoized([tool], repair, changed)[0] or tool
 
-    return Patch.tool_schema(name, reason=reason, apply=apply, when=when)
+    return Patch("tool-schema", name, reason, apply, when)  # `Patch.tool_schema` copies the tool
 
 
 class _NotStrict(Exception):

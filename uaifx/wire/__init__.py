@@ -1,12 +1,14 @@
 """Adapters, patches, credentials, and all network I/O."""
 
+from uaifx.llm import names_credential
+
 from ._adapter import Adapter
 from ._auth import Auth, find_key
 from ._endpoint import Endpoint
 from ._exchange import Exchange
 from ._failures import parse_body, provider_error
 from ._framing import Frame, Framing, ServerSentEvents, check_frame_size
-from ._http import REDACTED, Http, HttpRequest, Timeouts, names_credential
+from ._http import REDACTED, Http, HttpRequest, Timeouts
 from ._patch import Patch, When
 from ._pool import open_http
 from ._prepared import Prepared

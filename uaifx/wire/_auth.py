@@ -37,12 +37,13 @@ class Auth(ABC):
 
 
 def find_key(model: Model) -> Secret | None:
-    """The model's key, without the line break that a pasted or stored key often ends in."""
+    """The model's key, without the line break or byte order mark that a stored key may have."""
     if model.api_key is not None:
         candidates = [model.api_key.reveal()]
     else:
         candidates = [os.environ.get(name, "") for name in model.key_variables]
-    return next((Secret(key.strip()) for key in candidates if key.strip()), None)
+    keys = (key.removeprefix("\N{BYTE ORDER MARK}").strip() for key in candidates)
+    return next((Secret(key) for key in keys if key), None)
 
 
 @attrs.frozen
@@ -53,9 +54,11 @@ class _KeyHeader(Auth):
     required: bool = attrs.field()
 
     async def authorize(self, request: HttpRequest, model: Model) -> HttpRequest:
+        if self.name.lower() in request.headers:
+            return request  # the caller's own credential, which a key lying around must not replace
         if (key := find_key(model)) is not None:
             return request.with_headers({self.name: Secret(self.prefix + key.reveal())})
-        if model.key_required and self.name not in request.headers:
+        if model.key_required:
             ways = [*(f"set {name}" for name in model.key_variables[:1]), "pass api_key="]
             raise AuthenticationError(f"There is no key for {model.provider}: {' or '.join(ways)}.")
         return request

@@ -6,14 +6,19 @@ It has no async generator and no lock, so a cancellation at any point leaves onl
 import errno
 import ssl
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import h11
 import trio
 
+from uaifx.effect import open_plain_nursery
 from uaifx.llm import IncompleteError, ModelConnectionError, ModelError, ModelTimeoutError
 
 _READ_SIZE = 65536
+_MAX_HEAD_BYTES = 100 * 2**10
+# Socket buffers take a body of this size whether or not the server reads it.
+_SMALL_BODY_BYTES = 65536
 _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, h11.RemoteProtocolError)
 
 
@@ -37,7 +42,7 @@ class Connection:
         self._address = address
         self._socket = tcp.socket
         self._stream = stream
-        self._http = h11.Connection(h11.CLIENT)
+        self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD_BYTES)
         self.idle_since = 0.0
 
     @classmethod
@@ -63,13 +68,26 @@ class Connection:
         raise ModelTimeoutError(f"Could not connect to {address} within {seconds:g} s.")
 
     async def request(self, head: h11.Request, body: bytes) -> h11.Response:
-        http = self._http
-        try:
-            await self._stream.send_all(http.send(head) + http.send(h11.Data(body)))
-            http.send(h11.EndOfMessage())
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            pass  # a server that refuses a large body answers and hangs up early
-        answered = False
+        data = self._http.send(head) + self._http.send(h11.Data(body))
+        if len(body) <= _SMALL_BODY_BYTES:
+            await self._send(data)
+            return await self._receive_head()
+        # A server that refuses a large body answers early, and then hangs up or stops reading.
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._send, data)
+            response = await self._receive_head()
+            if response.status_code >= 300:
+                nursery.cancel_scope.cancel()
+        return response
+
+    async def _send(self, data: bytes) -> None:
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # the reply says why
+            await self._stream.send_all(data)
+            if self._http.our_state is h11.SEND_BODY:
+                self._http.send(h11.EndOfMessage())
+
+    async def _receive_head(self) -> h11.Response:
+        http, answered = self._http, False
         try:
             while not isinstance(event := http.next_event(), h11.Response):
                 if event is h11.NEED_DATA:
@@ -127,7 +145,8 @@ def connect_failure(place: str, error: BaseException) -> ModelError:
         return ModelConnectionError(
             f"Out of file descriptors while connecting to {place}. Raise `ulimit -n`."
         )
-    failure = ModelConnectionError(f"Could not connect to {place}: {causes[-1] or 'no route'}.")
+    reason = str(causes[-1]).rstrip(".") or type(causes[-1]).__name__
+    failure = ModelConnectionError(f"Could not connect to {place}: {reason}.")
     failure.retryable = not any(isinstance(c, ssl.SSLCertVerificationError) for c in causes)
     return failure
 
@@ -135,4 +154,6 @@ def connect_failure(place: str, error: BaseException) -> ModelError:
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
-        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+        # httpcore keeps a cause only as the argument of its own error.
+        inner = error.exceptions if isinstance(error, BaseExceptionGroup) else error.args
+        error = next((one for one in inner if isinstance(one, BaseException)), error.__cause__)

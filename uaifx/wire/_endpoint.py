@@ -31,7 +31,7 @@ def checked_base_url(url: str) -> str:
     """The messages do not quote the URL, which may hold a password."""
     try:
         parts = urlsplit(url := url.strip())
-        parts.netloc.encode("idna")
+        (parts.hostname or "").encode("idna")
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False

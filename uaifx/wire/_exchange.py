@@ -1,5 +1,6 @@
 """One attempt at one turn: send, read, release."""
 
+import math
 from contextlib import suppress
 
 import trio
@@ -50,10 +51,13 @@ class Exchange:
                 return []
             try:
                 with trio.move_on_after(self._stall) as silence:
-                    if self._response is None:
-                        await self._send()
+                    if (response := self._response) is None:
+                        self._response = await self._send()
                         continue
-                    data = await self._response.read()
+                    if not 200 <= response.status < 300:
+                        silence.deadline = math.inf  # a slow body must not hide the status
+                        raise await _refusal(response)
+                    data = await response.read()
                 if silence.cancelled_caught:
                     raise ModelTimeoutError(f"The server sent nothing for {self._stall:g} s.")
                 reply.feed(data)
@@ -75,15 +79,10 @@ class Exchange:
         finally:
             await response.aclose()
 
-    async def _send(self) -> None:
+    async def _send(self) -> HttpResponse:
         model = self._prepared.request.model
         self._request = await self._adapter.auth.authorize(self._prepared._http, model)
-        self._response = response = await self._http.send(self._request)
-        if not 200 <= response.status < 300:
-            body = bytearray()
-            with trio.move_on_after(_ERROR_BODY_SECONDS), suppress(ModelError):
-                await _read_up_to(response, body)
-            raise http_error(response.status, response.headers, bytes(body[:MAX_ERROR_BYTES]))
+        return await self._http.send(self._request)
 
     def _labelled(self, error: ModelError) -> ModelError:
         message = self._request.redact(error.message)
@@ -92,8 +91,16 @@ class Exchange:
         error.args = (message,)
         error.provider = self._prepared.request.model.provider
         if self._response is not None:
-            error.request_id = request_id_in(self._response.headers) or error.request_id
+            request_id = request_id_in(self._response.headers) or error.request_id
+            error.request_id = request_id and self._request.redact(request_id)
         return error
+
+
+async def _refusal(response: HttpResponse) -> ModelError:
+    body = bytearray()
+    with trio.move_on_after(_ERROR_BODY_SECONDS), suppress(ModelError):
+        await _read_up_to(response, body)
+    return http_error(response.status, response.headers, bytes(body[:MAX_ERROR_BYTES]))
 
 
 async def _read_up_to(response: HttpResponse, body: bytearray) -> None:

@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from uaifx.llm import (
     AuthenticationError,
@@ -20,6 +21,7 @@ from uaifx.llm import (
     ServerError,
     decode_json,
     encode_json,
+    nests_too_deeply,
 )
 
 # The first that matches wins. Each is (error, pattern for its codes, pattern for its message).
@@ -27,7 +29,8 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
     (
         QuotaError,
         r"insufficient_quota|billing|exceeded_current_quota",
-        r"credit balance|insufficient (balance|credit|funds)|out of credits|spending limit",
+        r"credit balance|insufficient (balance|credit|funds)|out of credits|spending limit"
+        r"|credits are depleted",
     ),
     (OverloadedError, r"overloaded|modelnotready", ""),
     (RateLimitError, r"rate_?limit|throttl|too_many_requests|resource_exhausted", ""),
@@ -36,7 +39,8 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
         r"context_(length|size|window)|request_too_large|max_prompt",
         r"context (length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length"
         r"|input token count.{0,40}exceeds|reduce the length of the messages"
-        r"|exceeded model token limit|too many (input|prompt) tokens|maximum model length",
+        r"|exceeded model token limit|too many (input|prompt) tokens|maximum model length"
+        r"|prompt (token count.{0,40})?exceeds|range of input length|tokens \+ `max_new_tokens`",
     ),
     (
         AuthenticationError,
@@ -58,6 +62,7 @@ _BY_STATUS: dict[int, type[ModelError]] = {
     408: ServerError,
     413: ContextLengthError,
     429: RateLimitError,
+    498: OverloadedError,  # Groq's flex tier
     529: OverloadedError,
 }
 _REQUEST_ID_HEADERS = (
@@ -99,10 +104,10 @@ def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelErr
 
 def parse_body(body: bytes) -> Json:
     """A body's JSON, or else its text. Of an HTML page that is its title."""
-    try:
-        return decode_json(body)
-    except ValueError:
-        text = body.decode(errors="replace").strip()
+    text = body.decode("utf-8-sig", errors="replace").strip()
+    with suppress(ValueError):
+        if not nests_too_deeply(value := decode_json(text)):
+            return value
     if not text.startswith("<"):
         return text
     title = re.search(r"<title[^<>]*>([^<]+)<", text, re.IGNORECASE)

@@ -62,7 +62,7 @@ class ServerSentEvents:
                 else:
                     self._other_line(line)
             else:
-                if payload := b"\n".join(self._data):
+                if (payload := b"\n".join(self._data)) and not payload.isspace():
                     yield self._name, payload
                 self._name, self._data, self._size = "", [], 0
         if rest:
@@ -77,6 +77,9 @@ class ServerSentEvents:
         field, _, value = line.removeprefix(b"\xef\xbb\xbf").partition(b":")
         if field == b"data":
             self._data.append(value.removeprefix(b" "))
+        elif field == b"error":  # not in the standard, but llama.cpp has reported failures so
+            self._name = "error"
+            self._data.append(value)
         elif field == b"event":
             self._name = value.strip().decode(errors="replace")
         else:

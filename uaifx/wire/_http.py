@@ -9,18 +9,13 @@ import attrs
 from attrs.validators import gt
 
 from uaifx.effect import Secret
-from uaifx.llm import InvalidRequestError
+from uaifx.llm import InvalidRequestError, names_credential
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
-_CREDENTIAL = re.compile(r"auth(?!or$)|key$|token$|secret|password|cookie|credential|^sig$", re.I)
+_TRANSPORT_HEADERS = frozenset(["content-length", "transfer-encoding", "upgrade"])
 
 REDACTED = "<redacted>"
-
-
-def names_credential(name: str) -> bool:
-    """Whether a header, query parameter or field of this name is likely to hold a secret."""
-    return _CREDENTIAL.search(name) is not None
 
 
 @attrs.frozen(kw_only=True)
@@ -50,7 +45,11 @@ class HttpRequest:
         """The headers with their secrets, checked here since HTTP libraries quote bad values."""
         headers = [(name, _reveal(value)) for name, value in self.headers.items()]
         for name, value in headers:
-            if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            if not _HEADER_NAME.fullmatch(name):  # it may be a whole header, with its key
+                raise InvalidRequestError("A header's name must be one word, such as x-team.")
+            if name in _TRANSPORT_HEADERS:
+                raise InvalidRequestError(f"The header {name!r} is the transport's to set.")
+            if not (isinstance(value, str) and _HEADER_VALUE.fullmatch(value)):
                 raise InvalidRequestError(f"The header {name!r} must be one line of plain ASCII.")
         return headers
 
@@ -64,7 +63,7 @@ class HttpRequest:
         """`text` without this request's credentials. Servers quote them in their errors."""
         query = urlsplit(self.url).query
         secrets = [
-            _reveal(value).rpartition(" ")[2]  # without a scheme such as "Bearer"
+            str(_reveal(value)).strip().rpartition(" ")[2]  # without a scheme such as "Bearer"
             for name, value in [*self.headers.items(), *_raw_pairs(query), *parse_qsl(query)]
             if isinstance(value, Secret) or names_credential(unquote(name))
         ]

@@ -9,7 +9,7 @@ import httpx
 import trio
 
 from uaifx.effect import RELEASE_GRACE
-from uaifx.llm import IncompleteError, ModelTimeoutError
+from uaifx.llm import IncompleteError, InvalidRequestError, ModelTimeoutError, UnsupportedError
 
 from ._connection import connect_failure
 from ._http import HttpRequest, HttpResponse, Timeouts
@@ -19,25 +19,32 @@ _MAX_BUFFERED_CHUNKS = 12_000
 
 
 class HttpxTransport:
-    def __init__(self, transport: httpx.AsyncBaseTransport, timeouts: Timeouts) -> None:
+    def __init__(
+        self, transport: httpx.AsyncBaseTransport, timeouts: Timeouts, route: str = ""
+    ) -> None:
         self._transport = transport
+        self._route = route
         self._timeouts = httpx.Timeout(None, connect=timeouts.connect).as_dict()
 
     async def send(self, request: HttpRequest) -> HttpResponse:
-        native = httpx.Request(
-            "POST",
-            request.url,
-            headers=request.wire_headers(),
-            content=request.body,
-            extensions={"timeout": self._timeouts},
-        )
+        try:
+            native = httpx.Request(
+                "POST",
+                request.url,
+                headers=request.wire_headers(),
+                content=request.body,
+                extensions={"timeout": self._timeouts},
+            )
+        except (httpx.InvalidURL, UnicodeError):
+            raise InvalidRequestError("The base URL must look like https://host/v1.") from None
+        place = native.url.netloc.decode() + self._route
         await trio.lowlevel.checkpoint()  # a mock transport may have none
         try:
             response = await self._transport.handle_async_request(native)
         except httpx.TimeoutException:
-            raise ModelTimeoutError(f"{native.url.host} did not answer in time.") from None
+            raise ModelTimeoutError(f"No answer in time from {place}.") from None
         except (httpx.TransportError, OSError) as error:
-            raise connect_failure(native.url.host, error) from None
+            raise connect_failure(place, error) from None
         response.request = native
         return _Response(response)
 
@@ -79,6 +86,12 @@ def through_proxy(url: str, tls: ssl.SSLContext, timeouts: Timeouts) -> HttpxTra
     # With a limit, requests that are cancelled while they wait leak httpcore's slots.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=100)
     proxy = url if "://" in url else f"http://{url}"
-    return HttpxTransport(
-        httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=limits), timeouts
-    )
+    try:
+        transport = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=limits)
+    except (ImportError, ValueError, httpx.InvalidURL):
+        # Their messages can quote the proxy's password.
+        raise UnsupportedError(
+            "The proxy in the environment must look like http://host:port. It may also be "
+            "https:// or, with the socksio package, socks5://."
+        ) from None
+    return HttpxTransport(transport, timeouts, " through the proxy")

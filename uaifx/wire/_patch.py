@@ -52,8 +52,15 @@ class Patch:
         apply: Callable[[ToolDescriptor], ToolDescriptor],
         when: When = None,
     ) -> "Patch":
-        """Change how each of our tools is described. Its calls are still checked as before."""
-        return Patch("tool-schema", name, reason, apply, when)
+        """Change how each of our tools is described. Its calls are still checked as before.
+
+        `apply` gets a copy, whose `parameters` it may edit.
+        """
+
+        def on_copy(tool: ToolDescriptor) -> ToolDescriptor:
+            return apply(attrs.evolve(tool, parameters=decode_json(encode_json(tool.parameters))))
+
+        return Patch("tool-schema", name, reason, on_copy, when)
 
     @staticmethod
     def target(

@@ -108,14 +108,7 @@ class Pool:
             return None
         from ._httpx import through_proxy
 
-        try:
-            return through_proxy(url, await self._tls_context(), self._timeouts)
-        except (ImportError, ValueError):
-            # Their messages can quote the proxy's password.
-            raise UnsupportedError(
-                "The proxy in the environment must be http://, https:// or, with the socksio "
-                "package, socks5://."
-            ) from None
+        return through_proxy(url, await self._tls_context(), self._timeouts)
 
 
 class _Response:
@@ -138,7 +131,12 @@ class _Response:
 def _default_tls() -> ssl.SSLContext:
     import httpx
 
-    return httpx.create_ssl_context()
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise UnsupportedError(
+            f"Could not load the certificates in SSL_CERT_FILE or SSL_CERT_DIR: {error}"
+        ) from None
 
 
 def _is_loopback(host: str) -> bool:
@@ -157,8 +155,9 @@ def _route(url: str) -> tuple[Address, str, str]:
 @functools.lru_cache(maxsize=256)
 def _address(scheme: str, netloc: str) -> tuple[Address, str]:
     parts = urlsplit(f"//{netloc}")
-    port = parts.port or (443 if scheme == "https" else 80)
-    return Address(scheme, parts.hostname or "", port), netloc.encode("idna").decode()
+    host = (parts.hostname or "").encode("idna").decode()
+    header = netloc if netloc.isascii() else f"{host}:{parts.port or ''}".removesuffix(":")
+    return Address(scheme, host, parts.port or (443 if scheme == "https" else 80)), header
 
 
 def open_http(

@@ -1,9 +1,9 @@
 """A request as it will be sent."""
 
-from uaifx.llm import Json, JsonObject, Request, decode_json
+from uaifx.llm import Json, JsonObject, Request, decode_json, names_credential
 
 from ._auth import find_key
-from ._http import REDACTED, HttpRequest, names_credential
+from ._http import REDACTED, HttpRequest
 from ._patch import PatchRun
 
 
@@ -29,7 +29,7 @@ class Prepared:
     @property
     def headers(self) -> dict[str, str]:
         """Redacted."""
-        return self._http.redacted_headers()
+        return {name: self._hide(value) for name, value in self._http.redacted_headers().items()}
 
     @property
     def target(self) -> JsonObject:

@@ -86,4 +86,7 @@ def encoded_once(
 
 def token_count(value: Json) -> int | None:
     """A count from a usage object, which some servers send as a float or leave out."""
-    return None if value is None else int(value)
+    try:
+        return None if value is None else int(value)
+    except ValueError:  # its message quotes the server, and only a `ModelError` is redacted
+        raise ValueError("expected a number") from None

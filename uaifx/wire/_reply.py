@@ -1,8 +1,16 @@
 """Turns the bytes of one successful HTTP response into events. No I/O."""
 
+import re
 from collections.abc import Iterable
 
-from uaifx.llm import IncompleteError, MalformedResponseError, ModelError, ModelEvent
+from uaifx.llm import (
+    MAX_DEPTH,
+    IncompleteError,
+    MalformedResponseError,
+    ModelError,
+    ModelEvent,
+    nests_too_deeply,
+)
 
 from ._adapter import Adapter
 from ._failures import parse_body, provider_error
@@ -11,7 +19,10 @@ from ._prepared import Prepared
 
 MAX_REPLY_BYTES = 256 * 2**20
 MAX_ERROR_BYTES = 64 * 2**10
+# Parts of an event end up in history, which must stay possible to encode and save.
+_MAX_EVENT_DEPTH = 2 * MAX_DEPTH
 
+_DOCUMENT = re.compile(rb"(\xef\xbb\xbf)?\s*[<{[]")
 _WRONG_SHAPE = (TypeError, LookupError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
@@ -56,6 +67,10 @@ class Reply:
                 if last:
                     raise IncompleteError("The reply ended in the middle of an event.") from None
                 raise _malformed(frame) from error
+            if _bracket_count(frame[1]) > _MAX_EVENT_DEPTH and nests_too_deeply(
+                chunk, _MAX_EVENT_DEPTH
+            ):
+                raise MalformedResponseError("The server sent an event that nests too deeply.")
             if self._patches:
                 chunk = self._run.on_json(self._patches, chunk)
             try:
@@ -69,7 +84,7 @@ class Reply:
 
     def _end(self) -> None:
         self._process(self._framing.close(), last=True)
-        if self._unframed and self._unframed.lstrip().startswith((b"<", b"{", b"[")):
+        if self._unframed and _DOCUMENT.match(self._unframed):
             raise _not_a_stream(bytes(self._unframed))
         if not self.complete:
             self._finish()
@@ -82,6 +97,11 @@ class Reply:
         except _WRONG_SHAPE as error:
             raise MalformedResponseError("The end of the reply breaks the protocol.") from error
         self.complete = True
+
+
+def _bracket_count(payload: bytes) -> int:
+    """A bound on the depth of JSON, and far cheaper to find."""
+    return payload.count(b"{") + payload.count(b"[")
 
 
 def _malformed(frame: Frame) -> ModelError:

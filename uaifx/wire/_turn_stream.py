@@ -24,7 +24,16 @@ class TurnStream:
     Cancelling a read that waits for the server ends the turn: later reads raise `IncompleteError`.
     """
 
-    __slots__ = ("_attempt", "_delays", "_end", "_exchange", "_given", "_ready", "prepared")
+    __slots__ = (
+        "_attempt",
+        "_delays",
+        "_end",
+        "_entered",
+        "_exchange",
+        "_given",
+        "_ready",
+        "prepared",
+    )
 
     def __init__(
         self, prepared: Prepared, attempt: Callable[[], Exchange], delays: Iterator[float]
@@ -36,9 +45,11 @@ class TurnStream:
         self._exchange = attempt()
         self._ready: deque[ModelEvent] = deque()
         self._given = 0
+        self._entered = False
         self._end: Exception | None = None
 
     async def __aenter__(self) -> Self:
+        self._entered = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -58,6 +69,8 @@ class TurnStream:
         return self._ready.popleft()
 
     async def _refill(self) -> None:
+        if not self._entered:  # nothing would close the connection after a `break`
+            raise RuntimeError("Write `async with client.stream(request) as events` first.")
         if self._end is not None:
             raise self._end
         try:

@@ -33,6 +33,7 @@ class ChatDecoder(Decoder):
         self._details: list[tuple[JsonObject, dict[str, list[str]]]] = []
         self._call_at: dict[Json, tuple[str | None, CallDraft]] = {}
         self._call_named: dict[str, CallDraft] = {}
+        self._calls: list[CallDraft] = []
         self._last_index: Json = None
         self._hosted: set[Json] = set()
         self._started = self._refused = False
@@ -46,31 +47,36 @@ class ChatDecoder(Decoder):
             return None
         if name == "error":
             raise provider_error(parse_body(data))
-        return decode_json(data)
+        return None if name == "ping" else decode_json(data)
 
     def process(self, chunk: Json) -> None:
         if chunk.get("error") or chunk.get("object") == "error":
             raise provider_error(chunk)
-        if usage := chunk.get("usage") or ("x_groq" in chunk and chunk["x_groq"].get("usage")):
+        if usage := chunk.get("usage") or (chunk.get("x_groq") and chunk["x_groq"].get("usage")):
             self._usage = usage
         if "citations" in chunk:  # Perplexity repeats them all in every chunk
             self._sources = chunk.get("search_results") or chunk["citations"] or []
         for choice in chunk.get("choices") or ():
             if choice.get("index"):
                 continue  # only the first of several requested answers is ours
-            self._started = True
             if delta := choice.get("delta"):
                 self._delta(delta)
+            elif not self._started and (whole := choice.get("message")):
+                self._delta(whole)  # a gateway that streams the finished answer as one event
+            self._started = True
             if choice.get("error"):
                 raise provider_error(choice)
             if reason := choice.get("finish_reason"):
-                self._finish_reason = reason.lower()
+                self._finished_by(reason.lower().partition(":")[0])
                 self._usage = choice.get("usage") or self._usage
 
     def finish(self) -> tuple[Finish, Usage] | None:
         reason = self._finish_reason
-        if reason is None and not (self.done and self._started):
-            return None
+        if reason is None:
+            # Some servers never give a reason, but a gateway also sends [DONE] after a failure.
+            cut = any(call.written.strip() and not _is_whole(call) for call in self._calls)
+            if cut or not (self.done and self._started):
+                return None
         if reason in ("error", "network_error", "abort"):
             raise ServerError(f"The server gave up on its answer, with finish reason {reason!r}.")
         if reason == "insufficient_system_resource":
@@ -88,6 +94,11 @@ class ChatDecoder(Decoder):
             self.turn.text().citations += self._citations
         finish = "content_filter" if self._refused else _FINISHES.get(reason or "stop", "other")
         return finish, _usage(self._usage)
+
+    def _finished_by(self, reason: str) -> None:
+        # Gateways add a last chunk that says "stop", whatever came before it.
+        if self._finish_reason is None or _FINISHES.get(reason) not in ("stop", "tool_calls"):
+            self._finish_reason = reason
 
     def _delta(self, delta: JsonObject) -> None:
         self._thinking(delta)
@@ -152,10 +163,15 @@ class ChatDecoder(Decoder):
         if index is None:
             index = self._last_index
         opened_as, call = self._call_at.get(index, (None, None))
-        if id and id != opened_as and not name and id in self._call_named:
-            call = self._call_named[id]  # calls without indexes, interleaved
-        elif call is None or (name and call.name and _is_another(id, opened_as, call, arguments)):
+        if call is None and not (id or name or arguments):
+            return  # a placeholder
+        earlier = self._call_named.get(id) if id and id != opened_as else None
+        if earlier is not None and (not name or (call is not None and not _is_whole(earlier))):
+            call = earlier  # calls without indexes, interleaved
+            self._call_at[index] = (id, call)
+        elif call is None or _is_another(call, opened_as, id, name, arguments):
             call = self.turn.call(id, name)
+            self._calls.append(call)
             self._call_at[index] = (id, call)
             self._call_named[id or ""] = call
         self._last_index = index
@@ -176,13 +192,22 @@ class ChatDecoder(Decoder):
             self.turn.add(HostedToolResult(id, output, origin=origin))
 
 
-def _is_another(id: str | None, opened_as: str | None, call: CallDraft, arguments: Json) -> bool:
-    """Whether a named fragment opens a new call, although its index is that of `call`."""
-    if id and opened_as:
-        return id != opened_as
-    if isinstance(arguments, str) and not arguments.lstrip().startswith("{"):
+def _is_another(
+    call: CallDraft, opened_as: str | None, id: str | None, name: Json, arguments: Json
+) -> bool:
+    """Whether a fragment opens a new call, although its index is that of `call`."""
+    if not (id or name) or (id and id == opened_as):
         return False
-    # Without ids, only the end of the earlier arguments tells two calls apart.
+    if name and call.name and (name != call.name or (id and opened_as)):
+        return True
+    # Some servers repeat the name, or make up an id, in every fragment. Then only the end of the
+    # earlier arguments tells two calls apart.
+    if isinstance(arguments, str):
+        return arguments.lstrip().startswith("{") and _is_whole(call)
+    return bool(name and call.name) and _is_whole(call)
+
+
+def _is_whole(call: CallDraft) -> bool:
     try:
         return isinstance(decode_json(call.written), dict)
     except ValueError:
