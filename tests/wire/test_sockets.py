@@ -1,0 +1,351 @@
+"""The transports, on real loopback sockets."""
+
+import gc
+import itertools
+import ssl
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+import pytest
+import trio
+import trustme
+
+from tests.support.chat import delta, says
+from tests.support.servers import DROP, HANG, Response, refusal, socket_server
+from tests.support.turns import read_turn
+from uaifx import Client, Request, Timeouts, model
+
+HI = says("Hi")
+UNFINISHED = [delta(content="a") * 3, HANG]
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture
+def tls(authority):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1", "model.test").configure_cert(context)
+    return context
+
+
+@pytest.fixture
+def trusted(authority, monkeypatch):
+    with authority.cert_pem.tempfile() as path:
+        monkeypatch.setenv("SSL_CERT_FILE", path)
+        yield
+
+
+@pytest.fixture(params=["default", "httpx"])
+def client(request, trusted):
+    return Client(
+        transport=httpx.AsyncHTTPTransport() if request.param == "httpx" else None, retry=None
+    )
+
+
+@pytest.fixture(autouse=True)
+def no_garbage(caplog):
+    """A stranded socket or async generator warns when it is collected."""
+    gc.freeze()  # keeps the collection below quick
+    yield
+    gc.collect()
+    gc.unfreeze()
+    assert not caplog.get_records("call")
+
+
+class Loopback(trio.abc.HostnameResolver):
+    """Gives every name this machine's address."""
+
+    delay = 0
+
+    async def getaddrinfo(self, host, port, *args):
+        await trio.sleep(self.delay)
+        return await trio.socket.getaddrinfo("127.0.0.1", port, *args)
+
+    async def getnameinfo(self, sockaddr, flags):
+        raise NotImplementedError
+
+
+@pytest.fixture
+async def names(monkeypatch):
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    trio.socket.set_custom_hostname_resolver(resolver := Loopback())
+    return resolver
+
+
+@asynccontextmanager
+async def raw_server(handle, tls=None):
+    """Gives the URL of a server that runs `handle(stream)` for each connection."""
+
+    async def serve(tcp):
+        with suppress(trio.BrokenResourceError):
+            await handle(trio.SSLStream(tcp, tls, server_side=True) if tls else tcp)
+
+    async with trio.open_nursery() as nursery:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        await nursery.start(trio.serve_listeners, serve, listeners)
+        yield f"{'https' if tls else 'http'}://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+        nursery.cancel_scope.cancel()
+
+
+def to(url, prompt="Hi"):
+    return Request(model("vllm:m", base_url=url), prompt=prompt)
+
+
+def by_name(server, name="model.test"):
+    return to(server.url.replace("127.0.0.1", name))
+
+
+async def until(condition):
+    with trio.fail_after(10):
+        while not condition():  # noqa: ASYNC110
+            await trio.testing.wait_all_tasks_blocked(0.001)
+
+
+@pytest.mark.parametrize("size", [1, 2**20])
+@pytest.mark.parametrize("secure", [False, True])
+async def test_one_connection_serves_many_turns(client, tls, secure, size):
+    async with socket_server(HI, refusal(400, b"No"), HI, tls=tls if secure else None) as server:
+        async with client:
+            request = server.request(prompt="x" * size)
+            errors = [(await read_turn(client, request))[1] for _ in range(3)]
+        assert [error and error.message for error in errors] == [None, "No", None]
+        assert server.connections == 1
+        await until(lambda: server.open == 0)
+
+
+async def test_more_than_a_hundred_turns_at_once():
+    async def hold(everyone):
+        async with client.stream(server.request()) as events:
+            await anext(events)
+            if len(server.received) == 120:
+                everyone.set()
+            await everyone.wait()
+
+    async with socket_server(UNFINISHED) as server, Client() as client:
+        everyone = trio.Event()
+        with trio.fail_after(10):
+            async with trio.open_nursery() as nursery:
+                for _ in range(120):
+                    nursery.start_soon(hold, everyone)
+    assert server.connections == 120
+
+
+@pytest.mark.parametrize("size", [1, 2**20])
+async def test_a_reused_connection_that_the_server_closes_is_replaced(size):
+    async with socket_server(HI, [DROP], HI) as server, Client(retry=None) as client:
+        for _ in range(2):
+            assert (await client.generate(server.request(prompt="x" * size))).text == "Hi"
+        assert (server.connections, len(server.received)) == (2, 3)
+
+
+async def test_a_connection_that_was_closed_while_idle_is_not_used():
+    body, served = b"".join(HI), []
+
+    async def answer_once(stream):
+        await stream.receive_some()
+        await stream.send_all(
+            b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
+        )
+        await trio.testing.wait_all_tasks_blocked()
+        await stream.send_all(b"HTTP/1.1 408 Timeout\r\ncontent-length: 0\r\n\r\n")
+        served.append(stream)
+
+    async with raw_server(answer_once) as url, Client(retry=None) as client:
+        await client.generate(to(url))
+        await until(lambda: served)
+        assert (await client.generate(to(url))).text == "Hi"
+
+
+async def test_idle_connections_expire(mock_clock):
+    async with socket_server(HI) as server, Client() as client:
+        for idle, connections in [(0, 1), (29, 1), (29, 1), (31, 2)]:
+            mock_clock.jump(idle)
+            await client.generate(server.request())
+            assert server.connections == connections
+        await until(lambda: server.open == 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"), [([DROP], "connection"), ([*HI[:-1], DROP], "incomplete")]
+)
+async def test_a_dropped_connection(client, reply, kind):
+    async with socket_server(reply) as server, client:
+        assert (await read_turn(client, server.request()))[1].kind == kind
+
+
+async def test_a_closed_port(client):
+    with trio.socket.socket() as reserved:
+        await reserved.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{reserved.getsockname()[1]}"
+        async with client:
+            _, error = await read_turn(client, to(f"http://{place}"))
+    assert error.kind == "connection"
+    assert f"Could not connect to {place}" in error.message
+
+
+async def test_a_server_that_does_not_speak_http(client):
+    async def greet(stream):
+        await stream.receive_some()
+        await stream.send_all(b"220 mail ready\r\n\r\n")
+
+    async with raw_server(greet) as url, client:
+        assert (await read_turn(client, to(url)))[1].kind == "connection"
+
+
+async def test_connect_timeout(client, names, autojump_clock):
+    names.delay = HANG
+    async with socket_server(HI) as server, client:
+        _, error = await read_turn(client, by_name(server))
+    assert (error.kind, trio.current_time()) == ("timeout", 10)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_server_that_accepts_and_says_nothing(scheme, trusted, mock_clock):
+    async def let_time_pass(stream):
+        await stream.receive_some()
+        mock_clock.jump(4 if scheme == "https" else 8)
+        await trio.sleep_forever()
+
+    client = Client(retry=None, timeouts=Timeouts(connect=3, stall=7))
+    async with raw_server(let_time_pass) as url, client:
+        _, error = await read_turn(client, to(url.replace("http", scheme)))
+    assert error.kind == "timeout"
+    assert error.message.endswith("3 s." if scheme == "https" else "7 s.")
+
+
+async def test_a_certificate_for_another_name_is_a_lasting_failure(client, tls, names):
+    async with socket_server(HI, tls=tls) as server, client:
+        _, error = await read_turn(client, by_name(server, "other.test"))
+    assert (error.kind, error.retryable, server.received) == ("connection", False, [])
+    assert "certificate" in error.message
+
+
+async def test_only_trusted_authorities_count(tls, authority):
+    authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    async with socket_server(HI, tls=tls) as server:
+        async with Client() as client:
+            assert "certificate" in (await read_turn(client, server.request()))[1].message
+        async with Client(ssl_context=context) as client:
+            assert (await client.generate(server.request())).text == "Hi"
+
+
+async def test_a_missing_certificate_file(tls, monkeypatch, tmp_path):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+    async with socket_server(HI, tls=tls) as server, Client() as client:
+        assert "SSL_CERT_FILE" in (await read_turn(client, server.request()))[1].message
+
+
+async def test_a_url_beyond_ascii(client, names):
+    async with socket_server(HI) as server, client:
+        await client.generate(to(server.url.replace("127.0.0.1", "bücher") + "/é x/?v=1"))
+    assert server.received[0].url == "/v1/%C3%A9%20x/chat/completions?v=1"
+    assert server.received[0].headers["host"].startswith("xn--bcher-kva:")
+
+
+async def test_proxy_settings(names, monkeypatch):
+    async with socket_server(says("direct")) as server, socket_server(says("proxied")) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+        monkeypatch.setenv("NO_PROXY", ".inside.test")
+        async with Client() as client:
+            hosts = ["model.test", "a.inside.test", "127.0.0.1"]
+            texts = [(await client.generate(by_name(server, host))).text for host in hosts]
+        assert texts == ["proxied", "direct", "direct"]
+        await until(lambda: proxy.open == 0)
+
+
+async def test_tls_through_a_proxy(names, tls, trusted, monkeypatch):
+    async def tunnel(stream):
+        heads.append(await stream.receive_some())
+        await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
+        await server.serve(trio.SSLStream(stream, tls, server_side=True, https_compatible=True))
+
+    heads = []
+    async with socket_server(HI, tls=tls) as server, raw_server(tunnel) as url:
+        monkeypatch.setenv("HTTPS_PROXY", url)
+        async with Client() as client:
+            assert (await client.generate(by_name(server))).text == "Hi"
+    assert heads[0].startswith(b"CONNECT model.test:")
+
+
+@pytest.mark.parametrize("url", ["ftp://me:hunter2@127.0.0.1", "http://me:hunter2/@127.0.0.1"])
+async def test_a_bad_proxy_setting(names, trusted, monkeypatch, url):
+    monkeypatch.setenv("ALL_PROXY", url)
+    async with socket_server(HI) as server, Client() as client:
+        _, error = await read_turn(client, by_name(server))
+    assert "proxy" in error.message
+    assert "hunter2" not in error.message
+
+
+@pytest.mark.parametrize("hangs_up", [False, True])
+@pytest.mark.parametrize("secure", [False, True])
+async def test_a_refusal_before_the_body_is_read(tls, trusted, secure, hangs_up):
+    async def refuse(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 3\r\n\r\nBig")
+        await trio.sleep(0 if hangs_up else HANG)
+
+    client = Client(retry=None, timeouts=Timeouts(stall=10))
+    async with raw_server(refuse, tls if secure else None) as url, client:
+        _, error = await read_turn(client, to(url, "x" * 2**24))
+    assert (error.kind, error.message) == ("context_length", "Big")
+
+
+async def test_a_body_that_lingers_after_the_last_event(client):
+    async with socket_server([*HI, HANG]) as server, client:
+        with trio.fail_after(10):
+            assert (await client.generate(server.request())).text == "Hi"
+        await until(lambda: server.open == 0)
+
+
+async def test_a_slow_reader_slows_the_server(client):
+    endless = Response(itertools.repeat(delta(content="x" * 60_000)))
+    async with socket_server(endless) as server, client, client.stream(server.request()) as events:
+        await anext(events)
+        await trio.testing.wait_all_tasks_blocked(0.02)
+        assert server.bytes_sent < 32 * 2**20
+
+
+@pytest.mark.parametrize("how", ["break", "raise", "cancel"])
+async def test_leaving_early_closes_the_connection(client, how):
+    async with socket_server(UNFINISHED, HI) as server, client:
+        with trio.CancelScope() as scope, suppress(ZeroDivisionError):
+            async with client.stream(server.request()) as events:
+                async for _ in events:
+                    if how == "break":
+                        break
+                    if how == "raise":
+                        raise ZeroDivisionError
+                    scope.cancel()
+        await until(lambda: server.open == 0)
+        assert (await client.generate(server.request())).text == "Hi"
+
+
+class CancelAtStep(trio.abc.Instrument):
+    def __init__(self, scope, steps):
+        self.scope, self.steps, self.task = scope, steps, trio.lowlevel.current_task()
+
+    def before_task_step(self, task):
+        self.steps -= task is self.task
+        if self.steps < 0:
+            self.scope.cancel()
+
+
+@pytest.mark.parametrize("size", [1, 2**17])
+@pytest.mark.parametrize("secure", [False, True])
+async def test_cancelling_at_any_checkpoint_leaves_no_socket(tls, trusted, secure, size):
+    async with socket_server(HI, tls=tls if secure else None) as server:
+        for steps in itertools.count():
+            async with Client() as client:
+                with trio.CancelScope() as scope:
+                    trio.lowlevel.add_instrument(instrument := CancelAtStep(scope, steps))
+                    await client.generate(server.request(prompt="x" * size))
+                trio.lowlevel.remove_instrument(instrument)
+                assert (await client.generate(server.request())).text == "Hi"
+            await until(lambda: server.open == 0)
+            if not scope.cancelled_caught:
+                break
+    assert steps > 3
