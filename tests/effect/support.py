@@ -1,6 +1,7 @@
 """Ways to disturb work at every point, and to see what it leaves behind."""
 
 import gc
+import sys
 import weakref
 from contextlib import asynccontextmanager, contextmanager
 
@@ -24,15 +25,22 @@ def _tasks(task):
 
 
 async def cancel_at_each_step(attempt):
-    """Run `attempt(scope)` again and again, cancelling `scope` one scheduler step later."""
+    """Run `attempt(scope)` again and again, cancelling `scope` one scheduler step later.
+
+    No attempt may leave a task or an unfinished async generator.
+    """
+    hooks, generators = sys.get_asyncgen_hooks(), []
     for step in range(1, 1000):
         instrument = _CancelAtStep(step)
         before = _tasks(trio.lowlevel.current_root_task())
         trio.lowlevel.add_instrument(instrument)
+        sys.set_asyncgen_hooks(firstiter=generators.append)
         try:
             await attempt(instrument.scope)
         finally:
+            sys.set_asyncgen_hooks(*hooks)
             trio.lowlevel.remove_instrument(instrument)
+        assert [one for one in generators if one.ag_frame is not None] == []
         assert _tasks(trio.lowlevel.current_root_task()) == before
         if not instrument.scope.cancel_called:
             assert step > 3

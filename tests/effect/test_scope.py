@@ -1,5 +1,6 @@
 import signal
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import pytest
 import trio
@@ -183,7 +184,7 @@ def test_keyboard_interrupt_releases_everything(when):
     async def main():
         trio.lowlevel.spawn_system_task(press)
         managers = resource(log, "a"), resource(log, "b", closing=1)
-        await run(using(*managers, then=lambda: trio.sleep(1)))
+        await run(using(*managers, then=partial(trio.sleep, 1)))
 
     with pytest.raises(KeyboardInterrupt):
         trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0.02))

@@ -2,19 +2,24 @@ from contextlib import nullcontext, suppress
 
 import pytest
 import trio
-import trio.testing
 
 from tests.effect.support import cancel_at_each_step, freed_without_gc, resource
 from uaifx import Context, Emit, Env, Events, MissingRequirement, Stream, merge, stream
 from uaifx.effect import Requirements, open_producer
 
 ENV = Env.empty()
+
+
+async def pause(event):
+    await trio.lowlevel.checkpoint()
+
+
 OPERATORS = pytest.mark.parametrize(
     "operator",
     [
         lambda s: s,
         lambda s: s.map(lambda event: event).filter(lambda event: True),
-        lambda s: s.tap(lambda event: trio.lowlevel.checkpoint()),
+        lambda s: s.tap(pause),
         merge,
     ],
     ids=["plain", "map-filter", "tap", "merge"],

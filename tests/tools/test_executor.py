@@ -138,9 +138,9 @@ async def test_a_timeout_leaves_out_queueing(autojump_clock):
     assert trio.current_time() == 4.5
 
 
-@pytest.mark.parametrize(("timeout", "outcome"), [(5.5, "done"), (4.5, "timeout")])
-async def test_a_timeout_leaves_out_blocked_emits(timeout, outcome, autojump_clock):
-    @tool(timeout=timeout, emit_buffer=0)
+@pytest.mark.parametrize(("seconds", "outcome"), [(5.5, "done"), (4.5, "timeout")])
+async def test_a_timeout_leaves_out_blocked_emits(seconds, outcome, autojump_clock):
+    @tool(timeout=seconds, emit_buffer=0)
     async def chatty(ctx: ToolContext) -> str:
         for number in range(5):
             await ctx.emit(number)

@@ -80,7 +80,7 @@ async def test_a_thread_that_finished_keeps_its_result_under_cancellation(gate):
     def pay(ctx: ToolContext) -> str:
         ctx.emit_from_thread("paying")
         gate.wait()
-        # Runs once the result is handed over, when the function that called this one returns.
+        # Nothing public runs after a tool has returned, so watch for its caller's return.
         caller = sys._getframe(1)
         sys.setprofile(lambda frame, event, _: done(frame is caller and event == "return"))
         return "paid"

@@ -43,7 +43,8 @@ class ToolContext(Context[P], Generic[P, Event]):
     async def emit(self, event: Event) -> None:
         """Send progress to the reader, waiting while the call's buffer is full.
 
-        A checkpoint. If it is cancelled, the event was not sent.
+        A checkpoint. If it is cancelled, the event was not sent. Once the reader has left,
+        events are dropped, so shielded cleanup may emit without hanging.
         """
         await self._emit(event)
 
