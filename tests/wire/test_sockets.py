@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import httpx
 import pytest
 import trio
+import trio.testing
 import trustme
 
 from tests.support.chat import delta, says
@@ -101,7 +102,7 @@ def by_name(server, name="model.test"):
 
 async def until(condition):
     with trio.fail_after(10):
-        while not condition():  # noqa: ASYNC110
+        while not condition():
             await trio.testing.wait_all_tasks_blocked(0.001)
 
 
@@ -254,24 +255,56 @@ async def test_proxy_settings(names, monkeypatch):
             hosts = ["model.test", "a.inside.test", "127.0.0.1"]
             texts = [(await client.generate(by_name(server, host))).text for host in hosts]
         assert texts == ["proxied", "direct", "direct"]
+        assert proxy.received[0].url.startswith("http://model.test:")
         await until(lambda: proxy.open == 0)
 
 
-async def test_tls_through_a_proxy(names, tls, trusted, monkeypatch):
+@asynccontextmanager
+async def tunnel_to(server, tls, monkeypatch, *, secure=False):
+    """Puts a proxy in the environment, and gives the requests that it gets."""
+
     async def tunnel(stream):
         heads.append(await stream.receive_some())
         await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
         await server.serve(trio.SSLStream(stream, tls, server_side=True, https_compatible=True))
 
     heads = []
-    async with socket_server(HI, tls=tls) as server, raw_server(tunnel) as url:
-        monkeypatch.setenv("HTTPS_PROXY", url)
-        async with Client() as client:
+    async with raw_server(tunnel, tls if secure else None) as url:
+        monkeypatch.setenv("HTTPS_PROXY", url.replace("//", "//me:p%40ss@"))
+        yield heads
+
+
+@pytest.mark.parametrize("secure", [False, True])
+async def test_tls_through_a_proxy(names, tls, trusted, monkeypatch, secure):
+    async with (
+        socket_server(HI, tls=tls) as server,
+        tunnel_to(server, tls, monkeypatch, secure=secure) as heads,
+        Client(retry=None) as client,
+    ):
+        for _ in range(2):
             assert (await client.generate(by_name(server))).text == "Hi"
-    assert heads[0].startswith(b"CONNECT model.test:")
+    [head] = heads
+    assert head.startswith(b"CONNECT model.test:")
+    assert b"proxy-authorization: Basic bWU6cEBzcw==" in head
+    assert "proxy-authorization" not in server.received[0].headers
 
 
-@pytest.mark.parametrize("url", ["ftp://me:hunter2@127.0.0.1", "http://me:hunter2/@127.0.0.1"])
+async def test_a_proxy_that_refuses(names, tls, trusted, monkeypatch):
+    async def refuse(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 407 Log in\r\ncontent-length: 0\r\n\r\n")
+
+    async with socket_server(HI, tls=tls) as server, raw_server(refuse) as url, Client() as client:
+        monkeypatch.setenv("HTTPS_PROXY", url.removeprefix("http://"))
+        _, error = await read_turn(client, by_name(server))
+    assert (error.kind, error.status, error.retryable) == ("connection", 407, False)
+    assert "proxy" in error.message
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["ftp://me:hunter2@127.0.0.1", "http://me:hunter2/@127.0.0.1", "socks4://me:hunter2@127.0.0.1"],
+)
 async def test_a_bad_proxy_setting(names, trusted, monkeypatch, url):
     monkeypatch.setenv("ALL_PROXY", url)
     async with socket_server(HI) as server, Client() as client:
@@ -334,17 +367,36 @@ class CancelAtStep(trio.abc.Instrument):
             self.scope.cancel()
 
 
-@pytest.mark.parametrize("size", [1, 2**17])
-@pytest.mark.parametrize("secure", [False, True])
-async def test_cancelling_at_any_checkpoint_leaves_no_socket(tls, trusted, secure, size):
-    async with socket_server(HI, tls=tls if secure else None) as server:
+@pytest.mark.parametrize(
+    ("route", "secure", "size"),
+    [
+        ("direct", False, 1),
+        ("direct", True, 2**17),
+        ("proxy", True, 1),
+        ("httpx", True, 1),
+    ],
+)
+async def test_cancelling_at_any_checkpoint_leaves_no_socket(
+    names, authority, tls, monkeypatch, route, secure, size
+):
+    def new_client():
+        if route == "httpx":
+            return Client(transport=httpx.AsyncHTTPTransport(verify=context), retry=None)
+        return Client(ssl_context=context, retry=None)
+
+    authority.configure_trust(context := ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
+    async with (
+        socket_server(HI, tls=tls if secure else None) as server,
+        tunnel_to(server, tls, monkeypatch),
+    ):
+        request = by_name(server) if route == "proxy" else server.request(prompt="x" * size)
         for steps in itertools.count():
-            async with Client() as client:
+            async with new_client() as client:
                 with trio.CancelScope() as scope:
                     trio.lowlevel.add_instrument(instrument := CancelAtStep(scope, steps))
-                    await client.generate(server.request(prompt="x" * size))
+                    await client.generate(request)
                 trio.lowlevel.remove_instrument(instrument)
-                assert (await client.generate(server.request())).text == "Hi"
+                assert (await client.generate(request)).text == "Hi"
             await until(lambda: server.open == 0)
             if not scope.cancelled_caught:
                 break

@@ -8,7 +8,9 @@ import ssl
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
+from urllib.parse import SplitResult
 
+import attrs
 import h11
 import trio
 
@@ -27,8 +29,19 @@ class Address(NamedTuple):
     host: str
     port: int
 
+    @classmethod
+    def of(cls, url: SplitResult) -> "Address":
+        host = (url.hostname or "").encode("idna").decode()
+        return cls(url.scheme, host, url.port or (443 if url.scheme == "https" else 80))
+
     def __str__(self) -> str:
-        return f"{self.host}:{self.port}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@attrs.frozen
+class Proxy:
+    address: Address
+    headers: dict[str, str] = attrs.field(repr=False)
 
 
 class NoReply(ModelConnectionError):
@@ -47,25 +60,34 @@ class Connection:
 
     @classmethod
     async def open(
-        cls, address: Address, tls: ssl.SSLContext | None, seconds: float
+        cls, address: Address, proxy: Proxy | None, tls: ssl.SSLContext | None, seconds: float
     ) -> "Connection":
+        first = proxy.address if proxy else address
+        place = f"{address} through the proxy {first}" if proxy else str(address)
         with trio.move_on_after(seconds):
             try:
-                tcp = await trio.open_tcp_stream(address.host, address.port)
-                if tls is None:
-                    return cls(address, tcp, tcp)
+                tcp = await trio.open_tcp_stream(first.host, first.port)
                 try:
-                    secure = trio.SSLStream(
-                        tcp, tls, server_hostname=address.host, https_compatible=True
-                    )
-                    await secure.do_handshake()
+                    stream = await _secured(tcp, first, tls)
+                    if proxy and address.scheme == "https":
+                        await cls(first, tcp, stream)._tunnel(address, proxy)
+                        stream = await _secured(stream, address, tls)
                 except BaseException:
                     tcp.socket.close()
                     raise
-                return cls(address, tcp, secure)
+                return cls(address, tcp, stream)
             except (OSError, UnicodeError, trio.BrokenResourceError) as error:
-                raise connect_failure(str(address), error) from error
-        raise ModelTimeoutError(f"Could not connect to {address} within {seconds:g} s.")
+                raise connect_failure(place, error) from error
+        raise ModelTimeoutError(f"Could not connect to {place} within {seconds:g} s.")
+
+    async def _tunnel(self, to: Address, proxy: Proxy) -> None:
+        headers = [("host", str(to)), *proxy.headers.items()]
+        head = h11.Request(method="CONNECT", target=str(to), headers=headers)
+        if (status := (await self.request(head, b"")).status_code) >= 300:
+            message = f"The proxy {proxy.address} refused to connect to {to}."
+            failure = ModelConnectionError(message, status=status)
+            failure.retryable = status >= 500
+            raise failure
 
     async def request(self, head: h11.Request, body: bytes) -> h11.Response:
         data = self._http.send(head) + self._http.send(h11.Data(body))
@@ -137,6 +159,17 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
+
+
+async def _secured(
+    stream: trio.abc.Stream, peer: Address, tls: ssl.SSLContext | None
+) -> trio.abc.Stream:
+    if peer.scheme == "http":
+        return stream
+    assert tls is not None
+    secure = trio.SSLStream(stream, tls, server_hostname=peer.host, https_compatible=True)
+    await secure.do_handshake()
+    return secure
 
 
 def connect_failure(place: str, error: BaseException) -> ModelError:

@@ -1,9 +1,9 @@
-"""Sends through an httpx transport: the user's own, or one for a proxy."""
+"""Sends through an httpx transport: the user's own, or one for a SOCKS proxy."""
 
 import ssl
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
-from typing import cast
+from typing import Any, Self, cast
 
 import httpx
 import trio
@@ -13,6 +13,7 @@ from uaifx.llm import IncompleteError, InvalidRequestError, ModelTimeoutError, U
 
 from ._connection import connect_failure
 from ._http import HttpRequest, HttpResponse, Timeouts
+from ._proxy import BAD_PROXY
 
 # One 64 KiB read of a socket holds fewer HTTP chunks than this.
 _MAX_BUFFERED_CHUNKS = 12_000
@@ -33,10 +34,11 @@ class HttpxTransport:
                 request.url,
                 headers=request.wire_headers(),
                 content=request.body,
-                extensions={"timeout": self._timeouts},
+                extensions={"timeout": self._timeouts, "trace": _HandshakeGuard().trace},
             )
         except (httpx.InvalidURL, UnicodeError):
             raise InvalidRequestError("The base URL must look like https://host/v1.") from None
+        native.stream = _Upload(request.body)
         place = native.url.netloc.decode() + self._route
         await trio.lowlevel.checkpoint()  # a mock transport may have none
         try:
@@ -51,6 +53,32 @@ class HttpxTransport:
     async def aclose(self) -> None:
         with trio.move_on_after(RELEASE_GRACE, shield=True):
             await self._transport.aclose()
+
+
+class _Upload(httpx.ByteStream):
+    """httpx's own body is an async generator, which a cancellation during the upload strands."""
+
+    def __aiter__(self) -> Self:
+        self._pieces = iter(self)
+        return self
+
+    async def __anext__(self) -> bytes:
+        if (piece := next(self._pieces, None)) is None:
+            raise StopAsyncIteration
+        return piece
+
+
+class _HandshakeGuard:
+    """httpcore leaves its socket open if it is cancelled during the TLS handshake."""
+
+    _tcp: Any = None
+
+    async def trace(self, step: str, facts: dict[str, Any]) -> None:
+        if step.endswith("connect_tcp.complete"):
+            self._tcp = facts["return_value"]
+        elif step.endswith("start_tls.failed") and self._tcp is not None:
+            with trio.move_on_after(RELEASE_GRACE, shield=True):
+                await self._tcp.aclose()
 
 
 class _Response:
@@ -82,16 +110,11 @@ class _Response:
             await self._response.aclose()
 
 
-def through_proxy(url: str, tls: ssl.SSLContext, timeouts: Timeouts) -> HttpxTransport:
+def through_socks(url: str, tls: ssl.SSLContext, timeouts: Timeouts) -> HttpxTransport:
     # With a limit, requests that are cancelled while they wait leak httpcore's slots.
     limits = httpx.Limits(max_connections=None, max_keepalive_connections=100)
-    proxy = url if "://" in url else f"http://{url}"
     try:
-        transport = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=limits)
+        transport = httpx.AsyncHTTPTransport(verify=tls, proxy=url, limits=limits)
     except (ImportError, ValueError, httpx.InvalidURL):
-        # Their messages can quote the proxy's password.
-        raise UnsupportedError(
-            "The proxy in the environment must look like http://host:port. It may also be "
-            "https:// or, with the socksio package, socks5://."
-        ) from None
+        raise UnsupportedError(BAD_PROXY) from None
     return HttpxTransport(transport, timeouts, " through the proxy")

@@ -4,7 +4,6 @@ Taking and returning a connection is O(1) and never waits, however many agents a
 """
 
 import functools
-import ipaddress
 import ssl
 from collections import deque
 from collections.abc import Mapping
@@ -16,8 +15,9 @@ import trio
 
 from uaifx.llm import UnsupportedError
 
-from ._connection import Address, Connection, NoReply
+from ._connection import Address, Connection, NoReply, Proxy
 from ._http import Http, HttpRequest, HttpResponse, Timeouts
+from ._proxy import http_proxy, proxy_url
 
 if TYPE_CHECKING:
     import httpx
@@ -31,7 +31,7 @@ class Pool:
         self._tls = ssl_context
         self._tls_lock = trio.Lock()
         self._idle: dict[Address, deque[Connection]] = {}
-        self._proxies: dict[Address, Http | None] = {}
+        self._proxies: dict[Address, Proxy | Http | None] = {}
         self._closed = False
 
     async def send(self, request: HttpRequest) -> HttpResponse:
@@ -39,9 +39,11 @@ class Pool:
         if address not in self._proxies:
             # Another task may get there first while this one loads the certificates.
             self._proxies.setdefault(address, await self._proxy_for(address))
-        if (proxy := self._proxies[address]) is not None:
+        if not isinstance(proxy := self._proxies[address], Proxy | None):
             return await proxy.send(request)
         headers = dict(request.wire_headers(), **{"content-length": str(len(request.body))})
+        if proxy and address.scheme == "http":  # forwarded; only TLS goes through a tunnel
+            target, headers = f"http://{host}{target}", headers | proxy.headers
         head = h11.Request(
             method="POST", target=target, headers=[*({"host": host} | headers).items()]
         )
@@ -50,8 +52,9 @@ class Pool:
                 return await self._ask(address, reused, head, request.body)
             except NoReply:
                 pass  # the server closed it just as we took it
-        tls = await self._tls_context() if address.scheme == "https" else None
-        fresh = await Connection.open(address, tls, self._timeouts.connect)
+        secure = address.scheme == "https" or (proxy and proxy.address.scheme == "https")
+        tls = await self._tls_context() if secure else None
+        fresh = await Connection.open(address, proxy, tls, self._timeouts.connect)
         return await self._ask(address, fresh, head, request.body)
 
     async def aclose(self) -> None:
@@ -59,8 +62,9 @@ class Pool:
         for stack in self._idle.values():
             while stack:
                 stack.pop().close()
-        for proxy in filter(None, self._proxies.values()):
-            await proxy.aclose()
+        for proxy in [*self._proxies.values()]:
+            if not isinstance(proxy, Proxy | None):
+                await proxy.aclose()
 
     async def _ask(
         self, address: Address, connection: Connection, head: h11.Request, body: bytes
@@ -97,18 +101,14 @@ class Pool:
                     self._tls = await trio.to_thread.run_sync(_default_tls)
         return self._tls
 
-    async def _proxy_for(self, address: Address) -> Http | None:
-        if _is_loopback(address.host):
+    async def _proxy_for(self, address: Address) -> Proxy | Http | None:
+        if (url := proxy_url(address)) is None:
             return None
-        from urllib.request import getproxies, proxy_bypass
+        if not url.startswith("socks"):
+            return http_proxy(url)
+        from ._httpx import through_socks
 
-        proxies = getproxies()
-        url = proxies.get(address.scheme) or proxies.get("all")
-        if not url or proxy_bypass(str(address)):
-            return None
-        from ._httpx import through_proxy
-
-        return through_proxy(url, await self._tls_context(), self._timeouts)
+        return through_socks(url, await self._tls_context(), self._timeouts)
 
 
 class _Response:
@@ -139,13 +139,6 @@ def _default_tls() -> ssl.SSLContext:
         ) from None
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def _route(url: str) -> tuple[Address, str, str]:
     parts = urlsplit(url)
     target = f"{parts.path or '/'}?{parts.query}".removesuffix("?")
@@ -154,10 +147,8 @@ def _route(url: str) -> tuple[Address, str, str]:
 
 @functools.lru_cache(maxsize=256)
 def _address(scheme: str, netloc: str) -> tuple[Address, str]:
-    parts = urlsplit(f"//{netloc}")
-    host = (parts.hostname or "").encode("idna").decode()
-    header = netloc if netloc.isascii() else f"{host}:{parts.port or ''}".removesuffix(":")
-    return Address(scheme, host, parts.port or (443 if scheme == "https" else 80)), header
+    address = Address.of(urlsplit(f"{scheme}://{netloc}"))
+    return address, netloc if netloc.isascii() else str(address)
 
 
 def open_http(
