@@ -26,6 +26,11 @@ CHAT_ENDS = (rb'"finish_reason": ?"[^"]|\[DONE\]', rb"data: ?\[DONE\]")
 DIALECTS = {
     "openai-chat": Dialect("openai-chat", *CHAT_ENDS),
     "openai-compatible": Dialect("openai-compatible", *CHAT_ENDS),
+    "mistral-chat": Dialect("mistral", *CHAT_ENDS),
+    "openai-responses": Dialect("openai", *[rb'"type": ?"response\.(completed|incomplete)"'] * 2),
+    "anthropic-messages": Dialect("anthropic", rb'"stop_reason": ?"', rb'"type": ?"message_stop"'),
+    "gemini": Dialect("gemini", rb'"finishReason": ?"', rb"\s*\Z"),
+    "bedrock-converse": Dialect("bedrock", rb'"stopReason"', rb'"metrics"'),
 }
 KEY = "test-key-0123456789"
 CUTS = 12

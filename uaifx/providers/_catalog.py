@@ -10,6 +10,11 @@ from uaifx.wire import Adapter, Auth
 # Imported on first use, so that a program pays only for the protocols that it speaks.
 _ADAPTERS = MappingProxyType(
     {
+        "anthropic": ("anthropic", "ANTHROPIC"),
+        "bedrock": ("bedrock", "BEDROCK"),
+        "gemini": ("gemini", "GEMINI"),
+        "mistral": ("mistral", "MISTRAL"),
+        "openai": ("openai_responses", "OPENAI"),
         "openai-chat": ("openai_chat", "OPENAI_CHAT"),
         "openai-compatible": ("openai_chat", "OPENAI_COMPATIBLE"),
     }
@@ -25,6 +30,8 @@ class _Preset:
 
 _PRESETS = MappingProxyType(
     {
+        "azure": _Preset(None, Auth.bearer("AZURE_OPENAI_API_KEY"), "openai"),
+        "azure-chat": _Preset(None, Auth.bearer("AZURE_OPENAI_API_KEY"), "openai-chat"),
         "deepseek": _Preset("https://api.deepseek.com/v1", Auth.bearer("DEEPSEEK_API_KEY")),
         "groq": _Preset("https://api.groq.com/openai/v1", Auth.bearer("GROQ_API_KEY")),
         "ollama": _Preset(
