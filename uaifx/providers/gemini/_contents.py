@@ -1,0 +1,112 @@
+"""Lowers messages to Gemini's `contents`."""
+
+import functools
+import mimetypes
+import re
+
+from uaifx.llm import (
+    Document,
+    HostedToolCall,
+    HostedToolResult,
+    Image,
+    Json,
+    JsonObject,
+    Message,
+    Ok,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    UnsupportedError,
+    encode_json,
+    memoized,
+)
+from uaifx.wire import encoded_once
+
+from .._content import base64_text, json_text, without_none
+from ._hosted import native_part
+
+_READABLE = re.compile(r"application/pdf|(image|audio|video|text)/")
+_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
+# In a response `$ref` points to a file, and every number is read as a double.
+_MISREAD = re.compile(rb'"\$ref":|[:,\[]-?\d{16}')
+
+WireIds = tuple[str | None, ...]
+
+
+def contents(messages: tuple[Message, ...]) -> list[Json]:
+    """One content for each message. A response has an id only if Gemini gave its call one."""
+    lowered: list[Json] = []
+    start = 0
+    for position, ids in enumerate(memoized(messages, _wire_ids, _wire_ids), start=1):
+        if ids:
+            lowered += encoded_once(messages[start:position], _content, _content)
+            answer = messages[position : position + 1]
+            lowered += encoded_once(answer, (_content, ids), functools.partial(_content, ids=ids))
+            start = position + 1
+    return lowered + encoded_once(messages[start:], _content, _content)
+
+
+def _wire_ids(message: Message) -> WireIds:
+    ids = tuple(call.origin.data.get("id") if call.origin else None for call in message.tool_calls)
+    return ids if any(ids) else ()
+
+
+def _content(message: Message, ids: WireIds = ()) -> list[Json]:
+    if message.role == "tool":
+        remaining = iter(ids)
+        parts = [_response(result, next(remaining, None)) for result in message.tool_results]
+    else:
+        parts = [native for part in message.parts if (native := _part(part))]
+    role = "model" if message.role == "assistant" else "user"
+    return [{"role": role, "parts": parts}] if parts else []
+
+
+def _part(part: Part) -> JsonObject | None:
+    if isinstance(part, HostedToolCall | HostedToolResult):
+        return native_part(part)
+    if not isinstance(part, Text | Reasoning | ToolCall | Image | Document):
+        return None  # a cache hint; Gemini caches by itself
+    own = part.origin.data if part.origin else {}
+    signed = without_none(thoughtSignature=own.get("thoughtSignature"))
+    match part:
+        case ToolCall():
+            call = without_none(id=own.get("id"), name=part.name, args=part.input)
+            return {"functionCall": call, **signed}
+        case Image() | Document():
+            return _file(part) | signed
+    if not (part.text or signed):
+        return None
+    return {
+        "text": part.text,
+        **({"thought": True} if isinstance(part, Reasoning) else {}),
+        **signed,
+    }
+
+
+def _response(result: ToolResult, id: str | None) -> JsonObject:
+    # Always wrapped: in a bare object, a key named "output" or "error" would be taken for ours.
+    if isinstance(result, Ok):
+        response = {"output": result.value}
+        if not isinstance(result.value, str) and _MISREAD.search(encode_json(response)):
+            response = {"output": json_text(result.value)}
+        files = [_file(file) for file in result.attachments]
+    else:
+        response, files = {"error": {"kind": result.kind, "reason": result.reason}}, []
+    native = without_none(id=id, name=result.name, response=response, parts=files or None)
+    return {"functionResponse": native}
+
+
+def _file(file: Image | Document) -> JsonObject:
+    if file.url is None:
+        if file.origin is None and not _READABLE.match(file.media_type or ""):
+            raise UnsupportedError(
+                f"Gemini cannot read {file.name or 'a file'} of type {file.media_type}. "
+                "It takes PDF, text, images, audio and video."
+            )
+        return {"inlineData": {"mimeType": file.media_type, "data": base64_text(file)}}
+    if inline := _DATA_URL.match(file.url):
+        return {"inlineData": {"mimeType": inline[1], "data": file.url[inline.end() :]}}
+    media_type = file.media_type or mimetypes.guess_type(re.split("[?#]", file.url)[0])[0]
+    return {"fileData": without_none(fileUri=file.url, mimeType=media_type)}
