@@ -1,13 +1,15 @@
 """An agent as another agent's tool."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Never, cast
 
 from typing_extensions import TypeVar
 
-from uaifx.llm import LanguageModel, Request
-from uaifx.tools import LocalTool, Tool, ToolContext, ToolFailure, Toolkit
+from uaifx.effect import Env
+from uaifx.llm import Failure, LanguageModel, Message, Request, from_json, to_json
+from uaifx.tools import Card, LocalTool, Tool, ToolContext, ToolFailure, Toolkit, Wallet
 
-from ._loop import _NO_TOOLS, DEFAULT_MAX_STEPS, AgentEvent, agent
+from ._loop import _NO_TOOLS, DEFAULT_MAX_STEPS, AgentEvent, agent, open_questions
 
 R = TypeVar("R", default=Never)
 
@@ -22,21 +24,40 @@ def agent_tool(
     description: str,
     max_steps: int = DEFAULT_MAX_STEPS,
     timeout: float | None = None,
+    cards: Sequence[Card] | None = None,
 ) -> LocalTool[R | LanguageModel]:
     """A tool that adds its `prompt` argument to `request`, runs an agent, and gives its answer.
 
-    The sub-agent's events arrive as `ToolProgress`, and it is cancelled with its call.
+    The sub-agent is bound by its caller's policy, and by a wallet of `cards` too. Its events
+    arrive as `ToolProgress`. It is cancelled with its call, and if it suspends, so does its caller.
     """
 
-    async def delegate(ctx: ToolContext[LanguageModel, AgentEvent], prompt: _Prompt) -> str:
-        task = agent(request.evolve(prompt=prompt), toolkit, max_steps=max_steps)
-        async with task.open(cast(ToolContext[Any], ctx)) as run:
+    async def delegate(
+        ctx: ToolContext[LanguageModel, AgentEvent], prompt: _Prompt
+    ) -> str | Failure:
+        if ctx.resumed is None:
+            task = agent(request.evolve(prompt=prompt), toolkit, max_steps=max_steps)
+        else:
+            saved = ctx.resumed.state
+            task = agent(
+                request.evolve(messages=from_json(saved["history"], tuple[Message, ...])),
+                toolkit,
+                max_steps=max(1, max_steps - saved["steps"]),
+                answers=ctx.resumed.answers,
+            )
+        env = cast(Env[Any], ctx)
+        async with task.open(env if cards is None else env.with_policy(Wallet(*cards))) as run:
             async for event in run:
                 await ctx.emit(event)
-        if run.state.outcome != "finished":
-            said = f" Its last words: {run.state.text}" if run.state.text else ""
-            raise ToolFailure(f"The agent did not finish ({run.state.outcome}).{said}")
-        return run.state.text
+        state = run.state
+        if state.outcome == "suspended":
+            steps = state.steps + (ctx.resumed.state["steps"] if ctx.resumed else 0)
+            saved = {"history": [to_json(message) for message in state.history], "steps": steps}
+            return ctx.suspend(open_questions(state.history), saved)
+        if state.outcome != "finished":
+            said = f" Its last words: {state.text}" if state.text else ""
+            raise ToolFailure(f"The agent did not finish ({state.outcome}).{said}")
+        return state.text
 
     requires = agent(request, toolkit, max_steps=max_steps).requires
     return Tool.make(name, delegate, description=description, timeout=timeout, requires=requires)

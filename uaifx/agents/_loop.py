@@ -1,54 +1,67 @@
 """The agent loop: ask the model, run its calls, and ask again."""
 
-from collections.abc import AsyncIterator
+import math
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Never, TypeAlias
 
+import attrs
+import trio
 from typing_extensions import TypeVar
 
 from uaifx.effect import Emit, Env, Events, Requirements, Stream, open_producer, service
 from uaifx.llm import (
-    Failure,
-    Finish,
-    ForceTool,
     IncompleteError,
     LanguageModel,
+    Message,
     ModelEvent,
-    Ok,
     Request,
     ToolCall,
     ToolResult,
     Turn,
     TurnComplete,
-    answering,
+    user,
 )
 from uaifx.tools import (
     DEFAULT_CONCURRENCY,
-    InteractionTool,
-    SignalTool,
+    Answer,
+    Question,
     ToolEvent,
     Toolkit,
     ToolOutput,
     ToolProgress,
-    ToolValidationError,
+    check_answers,
     not_started,
+    questions_in,
 )
 
-from ._state import AgentState, Outcome, Round, Signal
+from ._budget import Budget
+from ._decisions import (
+    choice_for_step,
+    outcome_of_calls,
+    outcome_of_turn,
+    signalled,
+    suspended_round,
+)
+from ._state import AgentState, Signal
 
 R = TypeVar("R", default=Never)
 
-AgentEvent: TypeAlias = ModelEvent | ToolEvent
+
+@attrs.frozen
+class MessageReceived:
+    """A message from the run's `inbox` has joined the history."""
+
+    message: Message
+
+
+AgentEvent: TypeAlias = ModelEvent | ToolEvent | MessageReceived
 
 DEFAULT_MAX_STEPS = 25
 
 _NEEDS_MODEL = Requirements([LanguageModel], "agent")
 _NO_TOOLS = Toolkit.make()
-_CUT_SHORT: dict[Finish, Outcome] = {
-    "length": "truncated",
-    "other": "truncated",
-    "content_filter": "filtered",
-}
+_MAX_MESSAGES_PER_TURN = 100
 
 
 def agent(
@@ -57,8 +70,13 @@ def agent(
     *,
     max_steps: int = DEFAULT_MAX_STEPS,
     concurrency: int = DEFAULT_CONCURRENCY,
+    answers: Iterable[Answer] = (),
+    inbox: "trio.MemoryReceiveChannel[str] | trio.MemoryReceiveChannel[Message] | None" = None,
 ) -> Stream[AgentEvent, R | LanguageModel, AgentState]:
     """A run of at most `max_steps` model turns, with up to `concurrency` tool calls at once.
+
+    If the request's messages end in pending calls, the run resumes them with `answers`. User
+    messages that wait in `inbox` join the history between turns.
 
     Leaving the block or cancelling it stops the model and the tools, and `state.history` can
     still be sent. A cancelled read loses nothing, so each read may have its own timeout.
@@ -69,118 +87,129 @@ def agent(
         raise ValueError("max_steps and concurrency must be at least 1.")
     if request.tools and request.tools != toolkit.descriptors():
         raise ValueError("request.tools differs from the toolkit. Leave tools= out of the request.")
-    request = request.evolve(tools=toolkit)
+    if given := tuple(answers):
+        check_answers((suspended_round(request.messages) or ((), ()))[1], given)
 
     @asynccontextmanager
     async def open_run(env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
-        run = _Run(env, request, toolkit, max_steps, concurrency)
+        state = AgentState(list(request.messages))
+        run = _Run(env, request, toolkit, max_steps, concurrency, given, inbox, state)
         try:
-            async with open_producer(run.produce, run.state) as events:
+            async with open_producer(run.produce, state) as events:
                 yield events
         finally:
-            run.state.outcome = run.state.outcome or "cancelled"
+            state.outcome = state.outcome or "cancelled"
 
     return Stream(toolkit.requires | _NEEDS_MODEL, open_run)
 
 
+def open_questions(history: Sequence[Message]) -> tuple[Question, ...]:
+    """What a suspended run waits for. Pass the answers to `agent(..., answers=)`."""
+    suspended = suspended_round(history)
+    return questions_in(suspended[1]) if suspended else ()
+
+
+@attrs.define(eq=False)
 class _Run:
-    def __init__(
-        self,
-        env: Env[Any],
-        request: Request,
-        toolkit: Toolkit[Any],
-        max_steps: int,
-        concurrency: int,
-    ) -> None:
-        self._env = env
-        self._request = request
-        self._toolkit = toolkit
-        self._max_steps = max_steps
-        self._concurrency = concurrency
-        self.state = AgentState(list(request.messages))
+    env: Env[Any]
+    request: Request
+    toolkit: Toolkit[Any]
+    max_steps: int
+    concurrency: int
+    answers: tuple[Answer, ...]
+    inbox: trio.MemoryReceiveChannel[Any] | None
+    state: AgentState
 
     async def produce(self, emit: Emit[AgentEvent]) -> None:
-        state = self.state
+        state, budgets = self.state, self.env.policies(Budget)
         try:
-            while state.outcome is None:
-                turn = await self._ask_model(emit)
-                round = self._begin_round(turn)
-                state._record_turn(turn, round)
-                goes_on = round is not None or turn.finish == "pause"
-                state.outcome = _CUT_SHORT.get(turn.finish, None if goes_on else "finished")
-                await emit(TurnComplete(turn))
-                if round is not None:
-                    await self._run_calls(round, emit)
-                state.outcome = state.outcome or self._reason_to_stop(round)
+            with trio.move_on_at(min((budget.deadline() for budget in budgets), default=math.inf)):
+                if suspended := suspended_round(self.request.messages):
+                    await self._run_calls(emit, *suspended)
+                while state.outcome is None and not any(budget.spent for budget in budgets):
+                    await self._step(emit, budgets)
+            state.outcome = state.outcome or "over_budget"
         except Exception as error:
             state.outcome, state.error = "failed", error
             raise
 
-    async def _ask_model(self, emit: Emit[AgentEvent]) -> Turn:
-        async with service(self._env, LanguageModel).stream(self._next_request()) as events:
-            async for event in events:
-                if isinstance(event, TurnComplete):
-                    break
-                await emit.buffered(event)
-            else:
-                raise IncompleteError("The model's events ended before its turn did.")
+    async def _step(self, emit: Emit[AgentEvent], budgets: Sequence[Budget]) -> None:
+        state = self.state
+        for budget in budgets:
+            budget.charge(steps=1)
+        await self._take_messages(emit)
+        turn = await self._ask_model(emit)
+        for budget in budgets:
+            budget.charge(usage=turn.usage)
         # A turn that the reader left half-way is not history, however fast the rest arrived.
         await emit.flush()
-        return event.turn
+        state._record_turn(turn, [not_started(call) for call in turn.tool_calls])
+        state.outcome = outcome_of_turn(turn)
+        await emit(TurnComplete(turn))
+        if state.outcome is None:
+            await self._run_calls(emit, turn.tool_calls)
+        elif state.outcome == "finished" and state.steps < self.max_steps and self._has_mail():
+            state.outcome = None
+        else:
+            for result in state._results:
+                await emit(ToolOutput(result))
 
-    def _next_request(self) -> Request:
-        choice = self._request.tool_choice
-        if self.state.steps and (choice == "required" or isinstance(choice, ForceTool)):
-            # Forcing a call on every turn would never let the run end, unless a signal can.
-            can_signal = any(tool.kind == "signal" for tool in self._toolkit.values())
-            choice = choice if choice == "required" and can_signal else None
-        return self._request.evolve(messages=self.state.history, tool_choice=choice)
+    async def _ask_model(self, emit: Emit[AgentEvent]) -> Turn:
+        request = self.request.evolve(
+            messages=self.state.history,
+            tools=self.toolkit.offered(self.env),
+            tool_choice=choice_for_step(
+                self.request.tool_choice, self.state.steps, self.toolkit.kinds
+            ),
+        )
+        async with service(self.env, LanguageModel).stream(request) as events:
+            async for event in events:
+                if isinstance(event, TurnComplete):
+                    return event.turn
+                await emit.buffered(event)
+        raise IncompleteError("The model's events ended before its turn did.")
 
-    def _begin_round(self, turn: Turn) -> Round | None:
-        if not (calls := turn.tool_calls):
-            return None
-        given: dict[int, ToolResult] = {}
-        for position, call in enumerate(calls):
-            if turn.finish in _CUT_SHORT:
-                given[position] = not_started(call)
-            elif (result := self._intercept(call)) is not None:
-                given[position] = answering(call.id, call.name, result)
-        waiting = [not_started(call) for at, call in enumerate(calls) if at not in given]
-        return Round(calls, given, waiting)
-
-    def _intercept(self, call: ToolCall) -> ToolResult | None:
-        tool = self._toolkit.get(call.name)
-        if not isinstance(tool, (SignalTool, InteractionTool)):
-            return None
-        try:
-            value = tool.decode_args(call.input)
-        except ToolValidationError as error:
-            return Failure("input_validation_error", str(error))
-        if isinstance(tool, InteractionTool):
-            return Failure("pending", "Nobody has answered this yet.")
-        self.state.signals += (Signal(call.name, value),)
-        return Ok("Received.")
-
-    async def _run_calls(self, round: Round, emit: Emit[AgentEvent]) -> None:
-        for result in round.given.values():
-            await emit(ToolOutput(result))
-        calls = [call for at, call in enumerate(round.calls) if at not in round.given]
-        async with self._toolkit.run(calls, concurrency=self._concurrency).open(
-            self._env
-        ) as running:
-            round.from_toolkit = running.state
+    async def _run_calls(
+        self,
+        emit: Emit[AgentEvent],
+        calls: Sequence[ToolCall],
+        earlier: Sequence[ToolResult] | None = None,
+    ) -> None:
+        state, kinds = self.state, self.toolkit.kinds
+        batch = self.toolkit.run(
+            calls,
+            concurrency=self.concurrency,
+            intercept=True,
+            earlier=earlier,
+            answers=self.answers if earlier else (),
+        )
+        async with batch.open(self.env) as running:
+            state._follow(running.state, replacing_last=earlier is not None)
             async for event in running:
                 inner: object = event
                 while isinstance(inner, ToolProgress):
                     inner = inner.event
                 if isinstance(inner, TurnComplete):  # of a sub-agent
-                    self.state.usage += inner.turn.usage
+                    state.usage += inner.turn.usage
                 await emit(event)
+        state.signals = tuple(
+            Signal(call.name, self.toolkit[call.name].decode_args(call.input))
+            for call in signalled(calls, running.state, kinds)
+        )
+        state.outcome = outcome_of_calls(calls, running.state, kinds, self.max_steps - state.steps)
 
-    def _reason_to_stop(self, round: Round | None) -> Outcome | None:
-        given = round.given.values() if round else ()
-        if any(isinstance(result, Failure) and result.kind == "pending" for result in given):
-            return "suspended"
-        if self.state.signals:
-            return "signalled"
-        return "step_limit" if self.state.steps >= self._max_steps else None
+    def _has_mail(self) -> bool:
+        if self.inbox is None:
+            return False
+        queue = self.inbox.statistics()
+        return bool(queue.current_buffer_used or queue.tasks_waiting_send)
+
+    async def _take_messages(self, emit: Emit[AgentEvent]) -> None:
+        # Bounded, or a busy sender would keep the model from ever being asked.
+        for _ in range(_MAX_MESSAGES_PER_TURN):
+            if self.inbox is None or not self._has_mail():
+                return
+            received = self.inbox.receive_nowait()
+            message = received if isinstance(received, Message) else user(received)
+            self.state._record(message)
+            await emit(MessageReceived(message))

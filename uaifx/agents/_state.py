@@ -5,13 +5,14 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from uaifx.llm import Message, ToolCall, ToolResult, Turn, Usage
+from uaifx.llm import Message, ToolResult, Turn, Usage
 
 Outcome: TypeAlias = Literal[
     "finished",
     "truncated",
     "filtered",
     "step_limit",
+    "over_budget",
     "signalled",
     "suspended",
     "failed",
@@ -27,25 +28,13 @@ class Signal:
     value: Any
 
 
-@attrs.define
-class Round:
-    """The results of one turn's calls: those that the loop gave, and the toolkit's for the rest."""
-
-    calls: Sequence[ToolCall]
-    given: dict[int, ToolResult]
-    from_toolkit: Sequence[ToolResult]
-
-    def message(self) -> Message:
-        rest = iter(self.from_toolkit)
-        return Message("tool", [self.given.get(at) or next(rest) for at in range(len(self.calls))])
-
-
 @attrs.define(eq=False, repr=False)
 class AgentState:
     """Read it during a run or after it, however it ended."""
 
     _messages: list[Message]
-    _round: Round | None = attrs.field(default=None, init=False)
+    _results: Sequence[ToolResult] = attrs.field(default=(), init=False)
+    """Those of the last turn's calls, which change while the calls run."""
     usage: Usage = attrs.Factory(Usage)
     """Of all finished turns, those of sub-agents included."""
     steps: int = 0
@@ -62,20 +51,29 @@ class AgentState:
     @property
     def history(self) -> tuple[Message, ...]:
         """The request's messages and the run's. Any provider accepts it as it is."""
-        if self._round is None:
+        if not self._results:
             return tuple(self._messages)
-        return (*self._messages, self._round.message())
+        return (*self._messages, Message("tool", self._results))
 
     @property
     def text(self) -> str:
         """The text of the last finished turn: the answer, if the outcome is `finished`."""
         return self.turn.text if self.turn else ""
 
-    def _record_turn(self, turn: Turn, round: Round | None) -> None:
-        if self._round is not None:
-            self._messages.append(self._round.message())
-        self._messages.append(turn.message)
-        self._round = round
+    def _record(self, message: Message) -> None:
+        if self._results:
+            self._messages.append(Message("tool", self._results))
+        self._messages.append(message)
+        self._results = ()
+
+    def _record_turn(self, turn: Turn, results: Sequence[ToolResult]) -> None:
+        self._record(turn.message)
+        self._results = results
         self.turn = turn
         self.steps += 1
         self.usage += turn.usage
+
+    def _follow(self, results: Sequence[ToolResult], *, replacing_last: bool) -> None:
+        if replacing_last:
+            self._messages.pop()
+        self._results = results

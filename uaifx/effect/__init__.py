@@ -2,7 +2,7 @@
 
 from ._context import Context
 from ._effect import Effect, effect, gather, race
-from ._env import Binding, Env, service
+from ._env import Binding, Env, Policy, service
 from ._layer import Layer, layer
 from ._nursery import open_plain_nursery
 from ._producer import Emit, Events, open_producer
@@ -28,6 +28,7 @@ __all__ = [
     "Events",
     "Layer",
     "MissingRequirement",
+    "Policy",
     "Requirements",
     "Schedule",
     "Scope",

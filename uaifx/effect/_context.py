@@ -22,7 +22,7 @@ class Context(Env[P]):
     _ADVICE = "Declare it in the context's annotation, as in Context[A | B]."
 
     def __init__(self, env: Env[P], requires: Requirements, scope: Scope) -> None:
-        super().__init__(env._select(requires))
+        super().__init__(env._select(requires), env._policy)
         self._scope = scope
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Generic, Never, cast
+from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, cast
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -12,8 +12,19 @@ if TYPE_CHECKING:
     from ._layer import Layer
 
 P = TypeVar("P", contravariant=True, default=Never)
+Needs = TypeVar("Needs", covariant=True)
 Held = TypeVar("Held")
 T = TypeVar("T")
+
+
+class Policy:
+    """The base of what `env.with_policy` takes."""
+
+    __slots__ = ()
+
+
+class Installable(Protocol[Needs]):
+    def installed_in(self, env: "Env[Needs]", /) -> Policy: ...
 
 
 class Env(Generic[P]):
@@ -22,15 +33,16 @@ class Env(Generic[P]):
     Start from `Env.empty()` or `client.env`. Keys match exactly: a subclass is another key.
     """
 
-    __slots__ = ("_services",)
+    __slots__ = ("_policy", "_services")
     _ADVICE = ""
 
-    def __init__(self, _services: Mapping[object, object], /) -> None:
+    def __init__(self, _services: Mapping[object, object], _policy: tuple[object, ...], /) -> None:
         self._services = _services
+        self._policy = _policy
 
     @staticmethod
     def empty() -> "Env[Never]":
-        return Env({})
+        return Env({}, ())
 
     def bind(self: "Env[Held]", key: TypeForm[T]) -> "Binding[Held, T]":
         """Add or replace a service: `env.bind(Key).to(value)` is a new environment."""
@@ -46,6 +58,31 @@ class Env(Generic[P]):
         layer.requires.check(self)
         return layer._open(self)
 
+    def with_policy(self, rule: Policy) -> "Env[P]":
+        """Add a rule, such as a wallet. Unlike a service it cannot be rebound or dropped: every
+        environment and context that derives from the result has it too."""
+        if not isinstance(rule, Policy):
+            raise TypeError(
+                f"with_policy takes a rule such as a Wallet, not {type(rule).__name__}."
+            )
+        return Env(self._services, (*self._policy, rule))
+
+    def with_middleware(self: "Env[Held]", middleware: "Installable[Held]") -> "Env[Held]":
+        """Run `middleware` around every tool call under the result, outside what is added later.
+
+        Its services are checked and captured now, so rebinding them later does not reach it.
+        """
+        return self.with_policy(middleware.installed_in(self))
+
+    def policies(self, kind: type[T]) -> list[T]:
+        """The rules of one kind, oldest first."""
+        return [rule for rule in self._policy if isinstance(rule, kind)]
+
+    def under_policy_of(self, other: "Env") -> "Env[P]":
+        """These services, bound by the rules of `other` too."""
+        added = (rule for rule in other._policy if not any(rule is own for own in self._policy))
+        return Env(self._services, (*self._policy, *added))
+
     def __contains__(self, key: object) -> bool:
         return key in self._services
 
@@ -53,7 +90,7 @@ class Env(Generic[P]):
         return f"{type(self).__name__}[{' | '.join(map(key_name, self._services))}]"
 
     def _with(self, services: Mapping[object, object]) -> "Env[Any]":
-        return Env({**self._services, **services})
+        return Env({**self._services, **services}, self._policy)
 
     def _select(self, requires: Requirements) -> dict[object, object]:
         return {key: self._services[key] for key in requires}

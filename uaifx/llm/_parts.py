@@ -162,6 +162,8 @@ class Failure:
     call_id: str = attrs.field(default="", kw_only=True)
     name: str = attrs.field(default="", kw_only=True)
     exception: Exception | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    suspension: JsonObject | None = attrs.field(default=None, kw_only=True, hash=False, repr=False)
+    """What resuming a `pending` call needs. It is saved, but never sent."""
 
 
 ToolResult: TypeAlias = Ok | Failure

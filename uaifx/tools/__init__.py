@@ -1,24 +1,51 @@
-"""Tools, toolkits, middleware, and the executor that runs calls."""
+"""Tools, toolkits, middleware, policy, and the executor that runs calls."""
 
 from ._context import ToolContext
 from ._decorator import tool
-from ._errors import DuplicateToolName, ToolFailure, ToolValidationError
+from ._errors import DuplicateToolName, ShapeMismatch, ToolFailure, ToolValidationError
 from ._events import ToolEvent, ToolOutput, ToolProgress
-from ._executor import DEFAULT_CONCURRENCY, not_started
+from ._executor import DEFAULT_CONCURRENCY, interrupted, not_started
+from ._gate import Resumed
+from ._handles import Handle, HandleConsumed, Handles
 from ._middleware import Middleware, Next, middleware
+from ._patterns import Glob, PathGlob
+from ._permissions import Card, Rule, Wallet, allow, deny
+from ._questions import (
+    Answer,
+    Approver,
+    Asked,
+    Question,
+    RequireApproval,
+    check_answers,
+    questions_in,
+)
 from ._tool import AnyTool, InteractionTool, LocalTool, ProviderTool, SignalTool, Tool, ToolOptions
 from ._toolkit import Toolkit
 from .schema import UnsupportedType
 
 __all__ = [
     "DEFAULT_CONCURRENCY",
+    "Answer",
     "AnyTool",
+    "Approver",
+    "Asked",
+    "Card",
     "DuplicateToolName",
+    "Glob",
+    "Handle",
+    "HandleConsumed",
+    "Handles",
     "InteractionTool",
     "LocalTool",
     "Middleware",
     "Next",
+    "PathGlob",
     "ProviderTool",
+    "Question",
+    "RequireApproval",
+    "Resumed",
+    "Rule",
+    "ShapeMismatch",
     "SignalTool",
     "Tool",
     "ToolContext",
@@ -30,7 +57,13 @@ __all__ = [
     "ToolValidationError",
     "Toolkit",
     "UnsupportedType",
+    "Wallet",
+    "allow",
+    "check_answers",
+    "deny",
+    "interrupted",
     "middleware",
     "not_started",
+    "questions_in",
     "tool",
 ]

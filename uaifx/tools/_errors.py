@@ -21,3 +21,7 @@ class DuplicateToolName(ValueError):
     def __str__(self) -> str:
         found = "; ".join(f"{name!r} from {' and '.join(at)}" for name, at in self.clashes.items())
         return f"Duplicate tool name: {found}. Rename one, or use toolkit.namespace(...)."
+
+
+class ShapeMismatch(TypeError):
+    """Typed middleware was installed on a tool whose arguments it does not fit."""

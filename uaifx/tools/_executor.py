@@ -4,19 +4,23 @@ Every call has a true result at every moment: `cancelled` until it starts, `inte
 runs, then its own. A cancellation therefore has nothing left to record.
 """
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
 import trio
 
 from uaifx.effect import Emit, Env, open_plain_nursery
 from uaifx.llm import Failure, ToolCall, ToolResult, answering
 
 from ._events import ToolEvent, ToolOutput
-from ._invocation import Invocation
+from ._gate import Gate
+from ._handles import NO_HANDLES, Handles
+from ._invocation import Invocation, internal_error
+from ._policy import ToolPolicy
 from ._progress import forward
-from ._tool import AnyTool, LocalTool
+from ._questions import Answer, Suspension
+from ._tool import AnyTool, InteractionTool, LocalTool, SignalTool
 
 DEFAULT_CONCURRENCY = 16
 
@@ -26,29 +30,39 @@ def not_started(call: ToolCall) -> Failure:
     return Failure("cancelled", reason, call_id=call.id, name=call.name)
 
 
-def _interrupted(call: ToolCall) -> Failure:
+def interrupted(call: ToolCall) -> Failure:
     reason = "The run ended while this call was running. It may have taken effect."
     return Failure("interrupted", reason, call_id=call.id, name=call.name)
 
 
-class Batch:
-    __slots__ = ("_calls", "_concurrency", "_env", "_tools", "results")
+@attrs.frozen
+class Plan:
+    """The arguments of `Toolkit.run`."""
 
-    def __init__(
-        self,
-        env: Env[Any],
-        tools: Mapping[str, AnyTool[Any]],
-        calls: Sequence[ToolCall],
-        concurrency: int,
-    ) -> None:
+    tools: Mapping[str, AnyTool[Any]]
+    calls: Sequence[ToolCall]
+    concurrency: int = DEFAULT_CONCURRENCY
+    intercept: bool = False
+    earlier: Sequence[ToolResult] | None = None
+    answers: Sequence[Answer] = ()
+    handles: Handles = NO_HANDLES
+
+
+class Batch:
+    __slots__ = ("_env", "_plan", "_policy", "results")
+
+    def __init__(self, env: Env[Any], plan: Plan) -> None:
         self._env = env
-        self._tools = tools
-        self._calls = calls
-        self._concurrency = concurrency
-        self.results: list[ToolResult] = [not_started(call) for call in calls]
+        self._plan = plan
+        self._policy = ToolPolicy(env)
+        self.results: list[ToolResult] = [*(plan.earlier or map(not_started, plan.calls))]
 
     async def run(self, emit: Emit[ToolEvent]) -> None:
-        queue = iter(range(len(self._calls)))
+        resuming = self._plan.earlier is not None
+        due = [
+            at for at, result in enumerate(self.results) if not resuming or Suspension.of(result)
+        ]
+        queue = iter(due)
 
         async def work() -> None:
             for position in queue:
@@ -56,46 +70,41 @@ class Batch:
                 await emit(ToolOutput(self.results[position]))
 
         async with open_plain_nursery() as nursery:
-            for _ in range(min(self._concurrency, len(self._calls))):
+            for _ in due[: self._plan.concurrency]:
                 nursery.start_soon(work)
 
     async def _settle(self, position: int, emit: Emit[ToolEvent]) -> None:
-        call = self._calls[position]
-        tool = self._tools.get(call.name)
-        if not isinstance(tool, LocalTool):
-            self._record(position, self._refusal(call, tool))
-            return
-        if not (tool.takes_context or tool.middleware):
-            await self._invoke(position, tool, None)
-            return
-        send, receive = trio.open_memory_channel[object](tool.emit_buffer)
-        async with open_plain_nursery() as nursery:
-            nursery.start_soon(forward, receive, call, emit)
-            with send:
-                await self._invoke(position, tool, send)
+        plan, call = self._plan, self._plan.calls[position]
+        tool = plan.tools.get(call.name)
+        gate = Gate(self._policy, Suspension.of(self.results[position]), plan.answers)
+        if plan.intercept and isinstance(tool, SignalTool | InteractionTool):
+            try:
+                self._record(position, gate.remembered(await gate.intercept(tool, call)))
+            except Exception as error:  # from the user's predicate or validator
+                self._record(position, internal_error(call.name, error))
+        elif isinstance(tool, LocalTool) and (
+            tool.takes_context or tool.middleware or self._policy.middleware
+        ):
+            send, receive = trio.open_memory_channel[object](tool.emit_buffer)
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(forward, receive, call, emit)
+                with send:
+                    await self._invoke(position, gate, send)
+        else:
+            await self._invoke(position, gate, None)
 
     async def _invoke(
-        self, position: int, tool: LocalTool[Any], progress: trio.MemorySendChannel[object] | None
+        self, position: int, gate: Gate, progress: trio.MemorySendChannel[object] | None
     ) -> None:
-        call = self._calls[position]
-        invocation = Invocation(self._env, tool, progress)
-        invocation.on_start = lambda: self._record(position, _interrupted(call))
+        plan, call = self._plan, self._plan.calls[position]
+        invocation = Invocation(self._env, self._policy, plan.tools, gate, progress)
+        invocation.on_start = lambda: self.results.__setitem__(position, interrupted(call))
         try:
-            self._record(position, await invocation.run(call))
+            self._record(position, gate.remembered(await invocation.run(call, plan.handles)))
         finally:
             # A failure's traceback holds the invocation, which must not lead back to the result.
             invocation.on_start = None
 
     def _record(self, position: int, result: ToolResult) -> None:
-        call = self._calls[position]
+        call = self._plan.calls[position]
         self.results[position] = answering(call.id, call.name, result)
-
-    def _refusal(self, call: ToolCall, tool: AnyTool[Any] | None) -> Failure:
-        if tool is not None:
-            return Failure(
-                "non_local_tool", f"{call.name} is a {tool.kind} tool; it cannot run here."
-            )
-        name = call.name[:100]
-        similar = difflib.get_close_matches(name, self._tools)
-        advice = f" Did you mean {' or '.join(similar)}?" if similar else ""
-        return Failure("unknown_tool", f"There is no tool named {name!r}.{advice}")

@@ -1,98 +1,150 @@
-"""One call of one local tool, through its middleware. Whatever goes wrong becomes a `Failure`."""
+"""One call on its way to a local tool. Whatever goes wrong becomes a `Failure`.
 
+The hops are the environment's middleware, the tool's, and the handler. The gate stands before each.
+"""
+
+import difflib
 import functools
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import attrs
 import trio
 
 from uaifx.effect import Env, open_scope
 from uaifx.llm import Failure, FailureKind, Ok, ToolCall, ToolResult
 
-from ._context import ToolContext
-from ._errors import ToolFailure, ToolValidationError
-from ._middleware import Middleware
+from ._context import Site, ToolContext, Within
+from ._errors import ToolFailure
+from ._gate import Gate
+from ._handles import Handles, check_unused
+from ._middleware import Middleware, invalid_arguments
 from ._output import ANY_VALUE, encode_output
+from ._permissions import Card, Wallet
+from ._policy import ToolPolicy
 from ._progress import Reporter
 from ._threads import run_in_thread
 from ._timer import Timer
-from ._tool import LocalTool
+from ._tool import AnyTool, LocalTool
 from .schema import Codec, SchemaMismatch
 
 logger = logging.getLogger("uaifx.tools")
 
 
+@attrs.define(eq=False)
 class Invocation:
-    """`on_start` is called once code that could take effect is about to run."""
+    env: Env[Any]
+    policy: ToolPolicy
+    tools: Mapping[str, AnyTool[Any]]
+    gate: Gate
+    progress: trio.MemorySendChannel[object] | None
+    on_start: Callable[[], None] | None = None
+    """Called once code that could take effect is about to run."""
 
-    __slots__ = ("_env", "_progress", "_tool", "on_start")
+    async def run(
+        self, call: ToolCall, handles: Handles, visited: tuple[str, ...] = ()
+    ) -> ToolResult:
+        tool = self.tools.get(call.name)
+        if not isinstance(tool, LocalTool):
+            return self._refusal(call, tool)
+        if call.name in visited:
+            raise RuntimeError(f"Middleware renames a call in a circle: {' -> '.join(visited)}.")
+        return await self._hop(tool, 0, (*visited, call.name), call, handles)
 
-    def __init__(
-        self, env: Env[Any], tool: LocalTool[Any], progress: trio.MemorySendChannel[object] | None
-    ) -> None:
-        self._env = env
-        self._tool = tool
-        self._progress = progress
-        self.on_start: Callable[[], None] | None = None
-
-    async def run(self, call: ToolCall, depth: int = 0) -> ToolResult:
-        """Run the middleware at `depth`, or the handler below the last one."""
+    async def _hop(
+        self,
+        tool: LocalTool[Any],
+        depth: int,
+        visited: tuple[str, ...],
+        call: ToolCall,
+        handles: Handles,
+    ) -> ToolResult:
         await trio.lowlevel.checkpoint_if_cancelled()
-        layers = self._tool.middleware
+        shared = self.policy.middleware
+        own_depth = max(0, depth - len(shared))
+        shape = tool.shapes[own_depth]
         try:
-            if depth < len(layers):
-                return await self._run_middleware(layers[depth], call, depth)
-            return await self._run_handler(call)
+            # The tool's own predicate knows only the handler's arguments.
+            marked = shape is tool.shapes[-1] and tool.needs_approval
+            if (refusal := await self.gate.check(call, shape, marked)) is not None:
+                return refusal
+            if depth < len(shared):
+                layer = shared[depth].middleware
+                env = shared[depth].env.under_policy_of(self.env)
+            elif own_depth < len(tool.middleware):
+                layer, env = tool.middleware[own_depth], self.env
+            else:
+                return await self._run_handler(tool, call, handles)
+
+            async def next(forwarded: ToolCall, replaced: Handles | None = None, /) -> ToolResult:
+                passed = handles if replaced is None else replaced
+                check_unused(passed)
+                if forwarded.name != call.name:
+                    return await self.run(forwarded, passed, visited)
+                return await self._hop(tool, depth + 1, visited, forwarded, passed)
+
+            return await self._run_middleware(
+                layer, env, Site(tool, call, handles, self.gate), next
+            )
         except Exception as error:
-            return self._failure_of(error)
+            return _failure_of(tool, error)
         except BaseExceptionGroup as group:
             errors, rest = group.split(Exception)
             if errors is None or rest is None:
                 raise
-            logger.error("Tool %s failed as it was cancelled", self._tool.name, exc_info=errors)
+            logger.error("Tool %s failed as it was cancelled", tool.name, exc_info=errors)
             raise rest from None
 
     async def _run_middleware(
-        self, layer: Middleware[Any], call: ToolCall, depth: int
+        self, layer: Middleware[Any], env: Env[Any], site: Site, next: Any
     ) -> ToolResult:
         self._start()
-        with Reporter(self._progress, Timer(None)) as emit:
+        with Reporter(self.progress, Timer(None)) as emit:
             async with open_scope() as scope:
-                ctx: ToolContext[Any] = ToolContext(self._env, layer.requires, scope, call, emit)
-                rest = functools.partial(self.run, depth=depth + 1)
-                result = await layer.handler(ctx, call, rest)
+                ctx: ToolContext[Any] = ToolContext(env, layer.requires, scope, site, emit)
+                result = await layer.handler(ctx, site.call, next)
         if not isinstance(result, (Ok, Failure)):
             raise TypeError(
                 f"Middleware {layer.name} must return Ok or Failure, not {type(result)}."
             )
-        return self._encode(result, ANY_VALUE)
+        return _encode(site.tool, result, ANY_VALUE)
 
-    async def _run_handler(self, call: ToolCall) -> ToolResult:
-        tool = self._tool
+    async def _run_handler(
+        self, tool: LocalTool[Any], call: ToolCall, handles: Handles
+    ) -> ToolResult:
         try:
-            decoded = tool.decode_args(call.input)
-        except ToolValidationError as error:
-            return Failure("input_validation_error", str(error))
+            decoded = tool.shapes[-1].decode(call.input)
+        except SchemaMismatch as mismatch:
+            return invalid_arguments(call, mismatch)
+        if handles:
+            check_unused(handles)
+            handles = {name: handle.delivered() for name, handle in handles.items()}
         args, keywords = ((), decoded) if tool.takes_keywords else ((decoded,), {})
         timer = Timer(tool.timeout)
         with timer.scope:
             if not tool.takes_context:
-                return self._encode(await self._call(timer, args, keywords), tool.output)
-            with Reporter(self._progress, timer) as emit:
+                return _encode(tool, await self._call(tool, timer, args, keywords), tool.output)
+            env = self.env.with_policy(Within(call))
+            if cards := [handle for handle in handles.values() if isinstance(handle, Card)]:
+                env = env.with_policy(Wallet(*cards))
+            site = Site(tool, call, handles, self.gate, self.gate.take_resumed())
+            with Reporter(self.progress, timer) as emit:
                 async with open_scope() as scope:
-                    ctx: ToolContext[Any] = ToolContext(self._env, tool.services, scope, call, emit)
-                    value = await self._call(timer, (ctx, *args), keywords)
-            return self._encode(value, tool.output)
+                    ctx: ToolContext[Any] = ToolContext(env, tool.services, scope, site, emit)
+                    value = await self._call(tool, timer, (ctx, *args), keywords)
+            return _encode(tool, value, tool.output)
         return Failure("timeout", f"No result within {tool.timeout:g} s. It may have taken effect.")
 
-    async def _call(self, timer: Timer, args: tuple[Any, ...], keywords: dict[str, Any]) -> object:
+    async def _call(
+        self, tool: LocalTool[Any], timer: Timer, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> object:
         try:
-            if self._tool.is_async:
+            if tool.is_async:
                 self._start()
-                return await self._tool.handler(*args, **keywords)
-            work = functools.partial(self._tool.handler, *args, **keywords)
+                return await tool.handler(*args, **keywords)
+            work = functools.partial(tool.handler, *args, **keywords)
             value = await run_in_thread(work, timer, self._start)
             return await value if inspect.isawaitable(value) else value
         except SystemExit as error:  # argparse's answer to a model's bad arguments
@@ -102,23 +154,40 @@ class Invocation:
         if self.on_start is not None:
             self.on_start()
 
-    def _encode(self, value: object, codec: Codec[Any]) -> ToolResult:
-        try:
-            return encode_output(value, codec, self._tool.max_output_bytes)
-        except SchemaMismatch as mismatch:
-            # The mismatch quotes the value, which was never meant for the model.
-            reason = "The tool ran, but its output was not of the declared type."
-            return self._logged("output_validation_error", reason, mismatch)
+    def _refusal(self, call: ToolCall, tool: AnyTool[Any] | None) -> Failure:
+        if tool is not None:
+            return Failure(
+                "non_local_tool", f"{call.name} is a {tool.kind} tool; it cannot run here."
+            )
+        name = call.name[:100]
+        similar = difflib.get_close_matches(name, self.tools)
+        advice = f" Did you mean {' or '.join(similar)}?" if similar else ""
+        return Failure("unknown_tool", f"There is no tool named {name!r}.{advice}")
 
-    def _failure_of(self, error: Exception) -> ToolResult:
-        sole = error
-        while isinstance(sole, ExceptionGroup) and len(sole.exceptions) == 1:
-            sole = sole.exceptions[0]
-        if isinstance(sole, ToolFailure):
-            return self._encode(Failure("execution_error", str(sole)), ANY_VALUE)
-        return self._logged("execution_error", "The tool failed with an internal error.", error)
 
-    def _logged(self, kind: FailureKind, reason: str, error: Exception) -> Failure:
-        # Here, not above the middleware, which may retry or replace the result.
-        logger.error("Tool %s failed", self._tool.name, exc_info=error)
-        return Failure(kind, reason, exception=error)
+def _encode(tool: LocalTool[Any], value: object, codec: Codec[Any]) -> ToolResult:
+    try:
+        return encode_output(value, codec, tool.max_output_bytes)
+    except SchemaMismatch as mismatch:
+        # The mismatch quotes the value, which was never meant for the model.
+        reason = "The tool ran, but its output was not of the declared type."
+        return _logged(tool.name, "output_validation_error", reason, mismatch)
+
+
+def _failure_of(tool: LocalTool[Any], error: Exception) -> ToolResult:
+    sole = error
+    while isinstance(sole, ExceptionGroup) and len(sole.exceptions) == 1:
+        sole = sole.exceptions[0]
+    if isinstance(sole, ToolFailure):
+        return _encode(tool, Failure("execution_error", str(sole)), ANY_VALUE)
+    return internal_error(tool.name, error)
+
+
+def internal_error(name: str, error: Exception) -> Failure:
+    return _logged(name, "execution_error", "The tool failed with an internal error.", error)
+
+
+def _logged(name: str, kind: FailureKind, reason: str, error: Exception) -> Failure:
+    # Here, not above the middleware, which may retry or replace the result.
+    logger.error("Tool %s failed", name, exc_info=error)
+    return Failure(kind, reason, exception=error)

@@ -1,30 +1,102 @@
 """Code that runs around a tool's calls."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Never, TypeAlias
+from typing import Any, Generic, Never, Protocol
 
 import attrs
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
-from uaifx.effect import Requirements
-from uaifx.llm import ToolCall, ToolResult
+from uaifx.effect import Env, Policy, Requirements
+from uaifx.llm import Failure, ToolCall, ToolResult
 
 from ._context import ToolContext, context_services
+from ._handles import Handles
+from .schema import Codec, SchemaMismatch, codec_for
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R")
+Inner = TypeVar("Inner")
+Outer = TypeVar("Outer")
 
-Next: TypeAlias = Callable[[ToolCall], Awaitable[ToolResult]]
-"""Runs the rest of the stack and the tool. What goes wrong there comes back as a `Failure`."""
+
+class Next(Protocol):
+    """Runs the rest of the stack and the tool. What goes wrong there comes back as a `Failure`.
+
+    It forwards `ctx.handles` unless given others, and raises `HandleConsumed` for a used one. A
+    call with another name goes to that tool of the toolkit, from the top of the stack.
+    """
+
+    def __call__(
+        self, call: ToolCall, handles: Handles | None = None, /
+    ) -> Awaitable[ToolResult]: ...
+
+
+@attrs.frozen
+class Reshaping:
+    """What typed middleware takes from its caller, and what it gives to the tool behind it."""
+
+    presents: Codec[Any]
+    expects: Codec[Any]
+    description: str | None
 
 
 @attrs.frozen
 class Middleware(Generic[Needs]):
-    """Made by `@middleware`; installed by `toolkit.wrap`."""
+    """Made by `@middleware`, which knows no schema, or by `Middleware.typed`."""
 
     name: str
     handler: Callable[[Any, ToolCall, Next], Awaitable[ToolResult]] = attrs.field(repr=False)
     requires: Requirements = attrs.field(hash=False)
+    reshaping: Reshaping | None = attrs.field(default=None, repr=False)
+
+    @staticmethod
+    def typed(
+        name: str,
+        *,
+        parameters: TypeForm[Inner],
+        presented: TypeForm[Outer],
+        handler: Callable[
+            [ToolContext[R, Any], Outer, Callable[[Inner], Awaitable[ToolResult]]],
+            Awaitable[ToolResult],
+        ],
+        description: str | None = None,
+    ) -> "Middleware[R]":
+        """Middleware for tools that take `parameters`, which makes them take `presented`.
+
+        Both are classes, and may be the same. Installing it on a tool that does not accept
+        `parameters` raises `ShapeMismatch`. `description` replaces the tool's.
+        """
+        outer, inner = codec_for(presented), codec_for(parameters)
+
+        async def handle(ctx: ToolContext[R], call: ToolCall, next: Next) -> ToolResult:
+            async def typed_next(arguments: Inner) -> ToolResult:
+                return await next(attrs.evolve(call, input=inner.encode(arguments)))
+
+            try:
+                arguments = outer.decode(call.input)
+            except SchemaMismatch as mismatch:
+                return invalid_arguments(call, mismatch)
+            return await handler(ctx, arguments, typed_next)
+
+        return Middleware(name, handle, _needs(handler, name), Reshaping(outer, inner, description))
+
+    def installed_in(self, env: Env[Needs]) -> "Installed":
+        """For `env.with_middleware`."""
+        if self.reshaping is not None:
+            raise TypeError(
+                f"{self.name} is typed, so it fits only some tools. Install it with "
+                "toolkit.wrap(..., only=[...])."
+            )
+        self.requires.check(env)
+        return Installed(self, env)
+
+
+@attrs.frozen
+class Installed(Policy):
+    """Environment-wide middleware, with the services that it was installed with."""
+
+    middleware: Middleware[Any]
+    env: Env[Any]
 
 
 def middleware(
@@ -32,7 +104,15 @@ def middleware(
 ) -> Middleware[R]:
     """Make middleware of `async def f(ctx: ToolContext[R], call, next) -> ToolResult`."""
     name = getattr(handler, "__name__", type(handler).__name__)
+    return Middleware(name, handler, _needs(handler, name))
+
+
+def invalid_arguments(call: ToolCall, mismatch: SchemaMismatch) -> Failure:
+    return Failure("input_validation_error", f"Invalid arguments for {call.name}: {mismatch}")
+
+
+def _needs(handler: Callable[..., object], name: str) -> Requirements:
     requires = context_services(handler, f"middleware {name}")
     if requires is None:
         raise TypeError(f"The first parameter of {name} must be annotated ToolContext[...].")
-    return Middleware(name, handler, requires)
+    return requires

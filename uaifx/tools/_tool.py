@@ -24,12 +24,13 @@ from attrs.validators import ge, gt, optional
 from typing_extensions import TypeVar
 
 from uaifx.effect import Requirements, signature_of
-from uaifx.llm import Json, JsonObject, ToolDescriptor
+from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor
 
 from ._context import ToolContext, context_services
 from ._errors import ToolValidationError
 from ._middleware import Middleware
 from ._output import MAX_OUTPUT_BYTES, output_codec
+from ._stack import Merge, Stack
 from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
@@ -52,6 +53,10 @@ class ToolOptions(TypedDict, total=False):
     max_output_bytes: int
     strict: bool
     """Ask the provider to hold the arguments to the schema, where it can."""
+    needs_approval: bool | Callable[[ToolCall], bool]
+    """Whether a call must be approved first."""
+    idempotent: bool
+    """Running a call twice does no harm, so it may be retried."""
     requires: Requirements
     """Services that are known only at run time, besides those that the context declares."""
 
@@ -152,6 +157,8 @@ class Tool(Generic[Needs]):
             arguments,
             _source_of(handler),
             handler=handler,
+            shapes=(arguments,),
+            own_description=descriptor.description,
             output=output,
             services=(services or Requirements()) | options.get("requires", Requirements()),
             takes_context=services is not None,
@@ -196,8 +203,14 @@ class LocalTool(Tool[Needs]):
     """What the handler itself needs."""
     takes_context: bool
     takes_keywords: bool
+    own_description: str
+    stack: Stack = attrs.Factory(Stack)
     middleware: tuple[Middleware[Any], ...] = ()
-    """Outermost first."""
+    """The stack's layers, outermost first."""
+    shapes: tuple[Codec[Any], ...]
+    """The arguments that each layer takes, and last those of the handler."""
+    needs_approval: bool | Callable[[ToolCall], bool] = False
+    idempotent: bool = False
     timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
     emit_buffer: int = attrs.field(default=16, validator=ge(0))
     max_output_bytes: int = attrs.field(default=MAX_OUTPUT_BYTES, validator=gt(0))
@@ -210,6 +223,38 @@ class LocalTool(Tool[Needs]):
     def requires(self) -> Requirements:
         own = Requirements(self.services, self.name)
         return Requirements.union([own, *(layer.requires for layer in self.middleware)])
+
+    def with_middleware(
+        self, middleware: Middleware[R], *, merge: Merge | None = None
+    ) -> "LocalTool[Needs | R]":
+        """Add to the tool's own list, outside what it has.
+
+        `merge` places that list outside what the tool inherits from `toolkit.wrap` (`prepend`, the
+        default), inside it (`append`), or instead of it (`replace`).
+        """
+        own = (middleware, *self.stack.own)
+        return self._restacked(Stack(own, self.stack.inherited, merge or self.stack.merge))
+
+    def _inheriting(self, middleware: Middleware[Any]) -> "LocalTool[Any]":
+        inherited = (middleware, *self.stack.inherited)
+        return self._restacked(attrs.evolve(self.stack, inherited=inherited))
+
+    def _restacked(self, stack: Stack) -> "LocalTool[Any]":
+        layers, shapes = stack.layers(), stack.shapes(self.name, self.shapes[-1])
+        described = (layer.reshaping.description for layer in layers if layer.reshaping)
+        descriptor = attrs.evolve(
+            self.descriptor,
+            description=next(filter(None, described), self.own_description),
+            parameters=shapes[0].schema,
+        )
+        return attrs.evolve(
+            self,
+            descriptor=descriptor,
+            arguments=shapes[0],
+            stack=stack,
+            middleware=layers,
+            shapes=shapes,
+        )
 
 
 @attrs.frozen(repr=False, eq=False)

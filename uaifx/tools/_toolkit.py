@@ -1,19 +1,23 @@
 """An immutable set of tools, by name."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Never, cast
 
-import attrs
 from typing_extensions import TypeVar
 
 from uaifx.effect import Env, Events, Requirements, Stream, open_producer
-from uaifx.llm import ToolCall, ToolDescriptor, ToolResult
+from uaifx.llm import Failure, JsonObject, ToolCall, ToolDescriptor, ToolResult
 
 from ._errors import DuplicateToolName
-from ._events import ToolEvent
-from ._executor import DEFAULT_CONCURRENCY, Batch
+from ._events import ToolEvent, ToolOutput
+from ._executor import DEFAULT_CONCURRENCY, Batch, Plan
+from ._handles import NO_HANDLES, Handles, check_unused
 from ._middleware import Middleware
+from ._permissions import Wallet
+from ._policy import ToolPolicy
+from ._questions import Answer, RequireApproval, Suspension, check_answers
 from ._tool import AnyTool, LocalTool, ProviderTool, Tool
 
 if TYPE_CHECKING:
@@ -48,7 +52,7 @@ def _make_namespaced(prefix: str, /, *tools: Tool[Any]) -> "Toolkit[Any]":
 class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
     """Tools by name, in order. `Needs` is the union of what they and their middleware require."""
 
-    __slots__ = ("_descriptors", "_tools", "requires")
+    __slots__ = ("_descriptors", "_tools", "kinds", "requires")
 
     make: ClassVar["Make"] = cast("Make", staticmethod(_make))
     make_namespaced: ClassVar["MakeNamespaced"] = cast(
@@ -61,6 +65,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             raise TypeError("Build a toolkit with Toolkit.make(...) or Toolkit.from_iterable(...).")
         self._tools = _tools
         self._descriptors = tuple(tool.descriptor for tool in _tools.values())
+        self.kinds: Mapping[str, str] = {name: tool.kind for name, tool in _tools.items()}
         self.requires = Requirements.union(tool.requires for tool in _tools.values())
 
     @staticmethod
@@ -93,35 +98,88 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             )
         )
 
-    def wrap(self, middleware: Middleware[R]) -> "Toolkit[Needs | R]":
-        """Run `middleware` around each local tool, outside any that it has already."""
+    def offered(self, env: Env) -> tuple[ToolDescriptor, ...]:
+        """`descriptors()`, less the provider tools that `env` does not permit. Their calls are
+        never seen before they run, so the only way to deny them is not to offer them."""
+        if not env.policies(Wallet) and not env.policies(RequireApproval):
+            return self._descriptors
+        policy = ToolPolicy(env)
+        return tuple(one for one in self._descriptors if not one.provider or policy.offers(one))
+
+    def wrap(
+        self, middleware: Middleware[R], *, only: Collection[str] | None = None
+    ) -> "Toolkit[Needs | R]":
+        """Let each local tool, or those named in `only`, inherit `middleware`.
+
+        It runs outside what they inherited before.
+        """
         if not isinstance(middleware, Middleware):
             raise TypeError("wrap takes a function that is decorated with @middleware.")
-        return Toolkit.from_iterable(
-            attrs.evolve(tool, middleware=(middleware, *tool.middleware))
-            if isinstance(tool, LocalTool)
-            else tool
-            for tool in self._tools.values()
-        )
+        local = {name: tool for name, tool in self._tools.items() if isinstance(tool, LocalTool)}
+        names = local if only is None else [only] if isinstance(only, str) else only
+        if unknown := [name for name in names if name not in local]:
+            raise ValueError(f"There is no local tool named {unknown[0]!r} in {self!r}.")
+        return Toolkit(self._tools | {name: local[name]._inheriting(middleware) for name in names})
 
     def run(
-        self, calls: Iterable[ToolCall], *, concurrency: int = DEFAULT_CONCURRENCY
+        self,
+        calls: Iterable[ToolCall],
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        intercept: bool = False,
+        earlier: Sequence[ToolResult] | None = None,
+        answers: Iterable[Answer] = (),
     ) -> Stream[ToolEvent, Needs, Sequence[ToolResult]]:
         """Run `calls`, at most `concurrency` at once. One failure never stops the others.
 
-        The state has one result for each call, in call order, also after a cancellation.
+        The state has one result for each call, in call order, also after a cancellation. With
+        `intercept`, as in a loop, signals are acknowledged and interactions asked. Given the
+        `earlier` state of these calls, only the pending ones run, with `answers`.
         """
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
-        fixed = tuple(calls)
+        plan = Plan(self._tools, tuple(calls), concurrency, intercept, earlier, tuple(answers))
+        if earlier is not None and [r.call_id for r in earlier] != [c.id for c in plan.calls]:
+            raise ValueError("earlier must hold one result for each call, in call order.")
+        if plan.answers:
+            check_answers(earlier or (), plan.answers)
+        return Stream(self.requires, lambda env: _open_batch(env, plan))
 
-        def open_batch(
-            env: Env[Needs],
-        ) -> AbstractAsyncContextManager[Events[ToolEvent, Sequence[ToolResult]]]:
-            batch = Batch(env, self._tools, fixed, concurrency)
-            return open_producer(batch.run, batch.results)
+    async def call(
+        self,
+        env: Env[Needs],
+        name: str,
+        input: JsonObject,
+        *,
+        handles: Handles = NO_HANDLES,
+        on_progress: Callable[[object], Awaitable[object]] | None = None,
+    ) -> ToolResult:
+        """Call one tool from code, through the same middleware and policy as a model's call.
 
-        return Stream(self.requires, open_batch)
+        `handles` are moved into the call. Code cannot be suspended, so a question that no
+        `Approver` answers is `denied`. Cancelling this cancels the tool.
+        """
+        self.requires.check(env)
+        check_unused(handles)
+        moved = {key: handle.moved() for key, handle in handles.items()}
+        call = ToolCall(f"call_{os.urandom(8).hex()}", name, input)
+        async with _open_batch(env, Plan(self._tools, [call], handles=moved)) as events:
+            async for event in events:
+                if isinstance(event, ToolOutput):
+                    break
+                if on_progress is not None:
+                    await on_progress(event.event)
+        if Suspension.of(result := events.state[0]):
+            reason = f"{name} needs an answer from a person, and there is nobody to ask."
+            return Failure("denied", reason, call_id=call.id, name=name)
+        return result
+
+
+def _open_batch(
+    env: Env[Any], plan: Plan
+) -> AbstractAsyncContextManager[Events[ToolEvent, Sequence[ToolResult]], None]:
+    batch = Batch(env, plan)
+    return open_producer(batch.run, batch.results)  # type: ignore[return-value]  # never suppresses
 
 
 def _checked(tools: Iterable[Tool[Any]]) -> Iterator[AnyTool[Any]]:

@@ -1,0 +1,71 @@
+"""What a run does next, as pure functions. Every loop of ours decides with these."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from uaifx.llm import (
+    Failure,
+    Finish,
+    ForceTool,
+    Message,
+    Ok,
+    ToolCall,
+    ToolChoice,
+    ToolResult,
+    Turn,
+)
+
+from ._state import Outcome
+
+_CUT_SHORT: dict[Finish, Outcome] = {
+    "length": "truncated",
+    "other": "truncated",
+    "content_filter": "filtered",
+}
+
+Kinds = Mapping[str, str]
+"""The kind of each tool, by name."""
+
+
+def choice_for_step(choice: ToolChoice | None, steps_taken: int, kinds: Kinds) -> ToolChoice | None:
+    """Forcing a call on every turn would never let the run end, unless a signal can."""
+    if not steps_taken or not (choice == "required" or isinstance(choice, ForceTool)):
+        return choice
+    return choice if choice == "required" and "signal" in kinds.values() else None
+
+
+def outcome_of_turn(turn: Turn) -> Outcome | None:
+    """With an outcome the run is over, and the turn's calls, if any, must not run."""
+    goes_on = turn.finish == "pause" or bool(turn.tool_calls)
+    return _CUT_SHORT.get(turn.finish, None if goes_on else "finished")
+
+
+def signalled(
+    calls: Sequence[ToolCall], results: Sequence[ToolResult], kinds: Kinds
+) -> list[ToolCall]:
+    pairs = zip(calls, results, strict=True)
+    return [c for c, result in pairs if isinstance(result, Ok) and kinds.get(c.name) == "signal"]
+
+
+def outcome_of_calls(
+    calls: Sequence[ToolCall], results: Sequence[ToolResult], kinds: Kinds, steps_left: int
+) -> Outcome | None:
+    if _any_pending(results):
+        return "suspended"
+    if signalled(calls, results, kinds):
+        return "signalled"
+    return None if steps_left > 0 else "step_limit"
+
+
+def suspended_round(
+    history: Sequence[Message],
+) -> tuple[tuple[ToolCall, ...], tuple[ToolResult, ...]] | None:
+    """The calls and results that a history ends in, if some of them are pending."""
+    if len(history) < 2:
+        return None
+    calls, results = history[-2].tool_calls, history[-1].tool_results
+    paired = [call.id for call in calls] == [result.call_id for result in results]
+    return (calls, results) if paired and _any_pending(results) else None
+
+
+def _any_pending(results: Iterable[ToolResult]) -> bool:
+    return any(isinstance(result, Failure) and result.kind == "pending" for result in results)

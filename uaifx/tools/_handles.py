@@ -1,0 +1,43 @@
+"""Things that are moved into a call, and so can be used only once."""
+
+import copy
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Self, TypeAlias
+
+
+class HandleConsumed(RuntimeError):
+    """A byte stream or a card was forwarded after it had been used."""
+
+
+class Handle:
+    """An affine argument of a call. It travels beside the JSON arguments, through middleware.
+
+    It moves twice: from the caller into the call, and from the call to the tool's handler. Each
+    move consumes it and gives the new owner a fresh one, which may be passed on in turn.
+    """
+
+    consumed = False
+
+    def moved(self) -> Self:
+        """Consume this handle, and give the one that its new owner gets."""
+        fresh = copy.copy(self)
+        self.consumed = True
+        return fresh
+
+    def delivered(self) -> Self:
+        """What the handler gets. An output stream overrides it, to be consumed by writing."""
+        return self.moved()
+
+
+Handles: TypeAlias = Mapping[str, Handle]
+
+NO_HANDLES: Handles = MappingProxyType({})
+
+
+def check_unused(handles: Handles) -> None:
+    seen: set[int] = set()
+    for name, handle in handles.items():
+        if handle.consumed or id(handle) in seen:
+            raise HandleConsumed(f"{name} was forwarded already, and can be only once.")
+        seen.add(id(handle))

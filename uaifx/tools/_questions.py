@@ -1,0 +1,173 @@
+"""What a run asks of a person, and their answers."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import attrs
+import trio
+
+from uaifx.effect import Policy
+from uaifx.llm import Failure, Json, JsonObject, StorageError, ToolCall, ToolResult
+
+from ._errors import ToolValidationError
+from ._output import ANY_VALUE
+from .schema import SchemaMismatch, codec_from_schema
+
+
+@attrs.frozen
+class Answer:
+    """Made by a `Question`, or from its `id`. `value` is the answer, or the reason for a no."""
+
+    question_id: str
+    approved: bool = attrs.field(validator=attrs.validators.instance_of(bool))
+    value: Json = attrs.field(default=None, hash=False)
+
+
+@attrs.frozen
+class Question:
+    """May `call` run, or what is the answer to it? `call.input` is exactly what would be used."""
+
+    kind: Literal["approval", "interaction"]
+    call: ToolCall
+    answer_schema: JsonObject | None = attrs.field(default=None, hash=False, repr=False)
+    nonce: str = attrs.field(factory=lambda: os.urandom(8).hex(), repr=False)
+
+    @property
+    def id(self) -> str:
+        """Differs for every asking, and changes with the call or any of its arguments."""
+        return f"{self.nonce}-{fingerprint(self.call)}"
+
+    def approve(self) -> Answer:
+        return self.checked(Answer(self.id, True))
+
+    def deny(self, reason: str | None = None) -> Answer:
+        """Refuse to approve or to answer. The model reads `reason`."""
+        return Answer(self.id, False, reason)
+
+    def answer(self, value: object) -> Answer:
+        """Answer an interaction. Raises `ToolValidationError` if `value` has the wrong shape."""
+        if self.kind != "interaction":
+            raise ValueError("An approval takes approve() or deny(), not answer().")
+        try:
+            return self.checked(Answer(self.id, True, ANY_VALUE.encode(value)))
+        except SchemaMismatch as mismatch:
+            raise invalid_answer(self.call, mismatch) from None
+
+    def checked(self, answer: Answer) -> Answer:
+        if answer.question_id != self.id:
+            raise ValueError("This answer belongs to another question.")
+        if answer.approved and self.answer_schema is not None:
+            try:
+                codec_from_schema(self.answer_schema).decode(answer.value)
+            except SchemaMismatch as mismatch:
+                raise invalid_answer(self.call, mismatch) from None
+        return answer
+
+
+def invalid_answer(call: ToolCall, mismatch: SchemaMismatch) -> ToolValidationError:
+    return ToolValidationError(f"Invalid answer to {call.name}: {mismatch}")
+
+
+def fingerprint(call: ToolCall) -> str:
+    # Stored approvals hold this, so its form is part of the history format.
+    canonical = json.dumps([call.id, call.name, call.input], sort_keys=True)
+    return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+
+
+class Asked:
+    """A `question` whose call is waiting for `reply` right now."""
+
+    __slots__ = ("_answer", "_validate", "closed", "question")
+
+    def __init__(self, question: Question, validate: Callable[[Answer], object]) -> None:
+        self.question = question
+        self.closed = trio.Event()
+        """Set once it was answered or deferred, or its call was cancelled."""
+        self._validate = validate
+        self._answer: Answer | None = None
+
+    def reply(self, answer: Answer) -> None:
+        """Raises if `answer` does not fit, and the call waits on. Once closed, it does nothing."""
+        self._validate(self.question.checked(answer))
+        if not self.closed.is_set():
+            self._answer = answer
+            self.closed.set()
+
+    def defer(self) -> None:
+        """Leave it for later, which suspends the run."""
+        self.closed.set()
+
+
+@attrs.frozen
+class Approver(Policy):
+    """Policy: send questions to this channel instead of suspending. The first one added counts.
+
+    If the channel is closed, the run suspends as if there were none.
+    """
+
+    channel: trio.abc.SendChannel[Asked]
+
+
+@attrs.frozen
+class RequireApproval(Policy):
+    """Policy: calls for which `predicate` is true need approval, whichever tool they go to."""
+
+    predicate: Callable[[ToolCall], bool]
+
+
+@attrs.frozen
+class Suspension:
+    """What a `pending` result remembers. It is stored in the history."""
+
+    questions: tuple[Question, ...] = ()
+    approved: tuple[str, ...] = ()
+    """Fingerprints of the forms of this call that were approved before."""
+    state: Json = None
+    """What the tool gave to `ctx.suspend`."""
+
+    @staticmethod
+    def of(result: ToolResult) -> "Suspension | None":
+        if not (isinstance(result, Failure) and result.kind == "pending"):
+            return None
+        if (data := result.suspension) is None:
+            return Suspension()
+        try:
+            questions = tuple(
+                Question(q["kind"], ToolCall(**q["call"]), q["answer_schema"], q["nonce"])
+                for q in data["questions"]
+            )
+            return Suspension(questions, tuple(data["approved"]), data["state"])
+        except (KeyError, TypeError) as error:
+            raise StorageError(f"The pending call {result.call_id} is damaged: {error}") from None
+
+    def to_json(self) -> JsonObject:
+        questions = [
+            {
+                "kind": q.kind,
+                "call": {"id": q.call.id, "name": q.call.name, "input": q.call.input},
+                "answer_schema": q.answer_schema,
+                "nonce": q.nonce,
+            }
+            for q in self.questions
+        ]
+        return {"questions": questions, "approved": [*self.approved], "state": self.state}
+
+
+def questions_in(results: Iterable[ToolResult]) -> tuple[Question, ...]:
+    suspensions = filter(None, map(Suspension.of, results))
+    return tuple(question for suspension in suspensions for question in suspension.questions)
+
+
+def check_answers(results: Iterable[ToolResult], answers: Iterable[Answer]) -> None:
+    """Raise unless each answer fits one open question, and no two share one."""
+    open_questions = {question.id: question for question in questions_in(results)}
+    for answer in answers:
+        if (question := open_questions.pop(answer.question_id, None)) is None:
+            raise ValueError(
+                f"No open question has the id {answer.question_id!r}. It was answered already, "
+                "its call has changed, or the history has moved on."
+            )
+        question.checked(answer)
