@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.providers.judges.openai_chat import judge
 from tests.support.chat import DONE, delta
 from tests.support.turns import turn_of
 from uaifx import (
@@ -39,7 +40,10 @@ PNG_PART = {"type": "image_url", "image_url": {"url": "data:image/png;base64,cG5
 def target(to=GPT, **options):
     if "messages" not in options:
         options.setdefault("prompt", "Hi")
-    return Client().prepare(Request(to, **options)).target
+    prepared = Client().prepare(Request(to, **options))
+    if "provider_options" not in options:
+        judge(prepared.target, prepared.url)
+    return prepared.target
 
 
 def test_a_whole_request():

@@ -160,10 +160,15 @@ def document_text(document: Document) -> str | None:
         ) from None
 
 
+def inlined_text(file: Image | Document) -> Text | Image | Document:
+    """A plain-text document as text under its name, and any other file as it is."""
+    if isinstance(file, Document) and (text := document_text(file)) is not None:
+        return Text(f"Document {file.name or file.media_type}:\n{text}")
+    return file
+
+
 def _inline_text(part: Part, _model: Model) -> Part:
-    if isinstance(part, Document) and (text := document_text(part)) is not None:
-        return Text(f"Document {part.name or part.media_type}:\n{text}")
-    return part
+    return inlined_text(part) if isinstance(part, Document) else part
 
 
 TEXT_DOCUMENTS = part_patch(

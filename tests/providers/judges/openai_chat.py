@@ -7,6 +7,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 
 from tests.providers.judges._openai import NAME, strictly
 
+_HOSTED = ("browser_search", "code_interpreter", "openrouter:web_search")
 _check_types = strictly(CompletionCreateParamsStreaming)
 
 
@@ -40,6 +41,11 @@ def _without_extensions(target, url):
     is_openrouter = url.startswith("https://openrouter.ai/")
     if is_openrouter:
         target.pop("reasoning", None)
+        assert json.dumps(target).count('"cache_control": {') <= 4, "too many breakpoints"
+    if url.startswith("https://api.deepseek.com/"):
+        target.pop("thinking", None)
+    if "tools" in target:
+        target["tools"] = [tool for tool in target["tools"] if tool["type"] not in _HOSTED]
     for message in target["messages"]:
         if message["role"] == "assistant":
             message.pop("reasoning_content", None)

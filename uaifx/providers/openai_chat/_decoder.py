@@ -11,11 +11,11 @@ from uaifx.llm import (
     Request,
     ServerError,
     Usage,
-    decode_json,
 )
-from uaifx.wire import CallDraft, Decoder, Frame, parse_body, provider_error, token_count
+from uaifx.wire import CallDraft, provider_error, token_count
 
 from .._content import json_text
+from .._openai import OpenAiDecoder, citation, is_whole, total_output
 
 _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
@@ -25,7 +25,7 @@ _FINISHES: dict[str, Finish] = {
 }
 
 
-class ChatDecoder(Decoder):
+class ChatDecoder(OpenAiDecoder):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._citations: list[Citation] = []
@@ -39,15 +39,6 @@ class ChatDecoder(Decoder):
         self._started = self._refused = False
         self._finish_reason: str | None = None
         self._usage: JsonObject = {}
-
-    def decode(self, frame: Frame) -> Json:
-        name, data = frame
-        if len(data) < 16 and data.strip() == b"[DONE]":
-            self.done = True
-            return None
-        if name == "error":
-            raise provider_error(parse_body(data))
-        return None if name == "ping" else decode_json(data)
 
     def process(self, chunk: Json) -> None:
         if chunk.get("error") or chunk.get("object") == "error":
@@ -74,7 +65,7 @@ class ChatDecoder(Decoder):
         reason = self._finish_reason
         if reason is None:
             # Some servers never give a reason, but a gateway also sends [DONE] after a failure.
-            cut = any(call.written.strip() and not _is_whole(call) for call in self._calls)
+            cut = any(call.written.strip() and not is_whole(call) for call in self._calls)
             if cut or not (self.done and self._started):
                 return None
         if reason in ("error", "network_error", "abort"):
@@ -87,7 +78,7 @@ class ChatDecoder(Decoder):
                 for detail, texts in self._details
             ]
         self._citations += [
-            Citation(url=source) if isinstance(source, str) else _citation(source)
+            Citation(url=source) if isinstance(source, str) else citation(source)
             for source in self._sources
         ]
         if self._citations:
@@ -113,7 +104,7 @@ class ChatDecoder(Decoder):
             self._hosted_call(executed)
         for annotation in delta.get("annotations") or ():
             if cited := annotation.get("url_citation"):
-                self._citations.append(_citation(cited))
+                self._citations.append(citation(cited))
 
     def _content(self, content: Json) -> None:
         if type(content) is not list:
@@ -166,7 +157,7 @@ class ChatDecoder(Decoder):
         if call is None and not (id or name or arguments):
             return  # a placeholder
         earlier = self._call_named.get(id) if id and id != opened_as else None
-        if earlier is not None and (not name or (call is not None and not _is_whole(earlier))):
+        if earlier is not None and (not name or (call is not None and not is_whole(earlier))):
             call = earlier  # calls without indexes, interleaved
             self._call_at[index] = (id, call)
         elif call is None or _is_another(call, opened_as, id, name, arguments):
@@ -203,24 +194,8 @@ def _is_another(
     # Some servers repeat the name, or make up an id, in every fragment. Then only the end of the
     # earlier arguments tells two calls apart.
     if isinstance(arguments, str):
-        return arguments.lstrip().startswith("{") and _is_whole(call)
-    return bool(name and call.name) and _is_whole(call)
-
-
-def _is_whole(call: CallDraft) -> bool:
-    try:
-        return isinstance(decode_json(call.written), dict)
-    except ValueError:
-        return False
-
-
-def _citation(source: JsonObject) -> Citation:
-    texts = (source.get("url"), source.get("title"), source.get("content") or source.get("snippet"))
-    url, title, quote = (text if isinstance(text, str) else None for text in texts)
-    start, end = token_count(source.get("start_index")), token_count(source.get("end_index"))
-    if not end:
-        start = end = None
-    return Citation(url=url, title=title, quote=quote, start=start, end=end)
+        return arguments.lstrip().startswith("{") and is_whole(call)
+    return bool(name and call.name) and is_whole(call)
 
 
 def _usage(usage: JsonObject) -> Usage:
@@ -231,9 +206,7 @@ def _usage(usage: JsonObject) -> Usage:
         token_count(usage.get("completion_tokens")),
     )
     reasoning = token_count(completion.get("reasoning_tokens", usage.get("reasoning_tokens")))
-    total = token_count(usage.get("total_tokens"))
-    if total and input is not None and output is not None:
-        output = max(output, total - input)  # xAI and Gemini count reasoning only in the total
+    output = total_output(input, output, usage)
     cached = [
         prompt.get("cached_tokens"),
         *map(usage.get, ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")),

@@ -4,9 +4,10 @@ import re
 
 import attrs
 
-from uaifx.llm import JsonObject, Message, Model, Reasoning, Request, ToolDescriptor
-from uaifx.wire import When
+from uaifx.llm import ForceTool, JsonObject, Message, Model, Reasoning, Request, ToolDescriptor
+from uaifx.wire import Patch, When
 
+from .._cache_points import CACHE_POINTS
 from .._history import PAIR_RESULTS, call_ids
 from .._repairs import (
     ASSISTANT_MEDIA,
@@ -25,6 +26,10 @@ def _model_family(pattern: str) -> When:
     """A model's quirks follow it to whichever host serves it."""
     family = re.compile(pattern, re.IGNORECASE)
     return lambda request: family.search(str(request.model)) is not None
+
+
+def is_forced(request: Request) -> bool:
+    return request.tool_choice == "required" or isinstance(request.tool_choice, ForceTool)
 
 
 def _wants_reasoning_content(request: Request) -> bool:
@@ -86,4 +91,17 @@ COMPATIBLE_PATCHES = (
         repair=_for_moonshot,
         when=_model_family(r"kimi|moonshot"),
     ),
+    Patch.request(
+        "deepseek.forced-call",
+        reason="Thinking is on unless turned off, and cannot go with a forced call.",
+        apply=lambda request: request.evolve(reasoning=request.reasoning or "none"),
+        when=lambda request: request.model.provider == "deepseek" and is_forced(request),
+    ),
+    Patch.request(
+        "ollama.no-calls",
+        reason="Ollama ignores tool_choice, so the tools are withheld.",
+        apply=lambda request: request.evolve(tools=()),
+        when=lambda request: request.model.provider == "ollama" and request.tool_choice == "none",
+    ),
+    attrs.evolve(CACHE_POINTS, when=lambda request: request.model.provider == "openrouter"),
 )

@@ -1,27 +1,33 @@
 """Lowers a request to Chat Completions."""
 
+import functools
+
 from uaifx.llm import (
-    Document,
     ForceTool,
-    Image,
     Json,
     JsonObject,
     Message,
-    OutputSchema,
-    Part,
-    Reasoning,
+    Model,
     Request,
     Text,
-    ToolCall,
     ToolDescriptor,
     UnsupportedError,
 )
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
-from .._content import json_text, media_url, result_text, system_text, without_none
-from .._schemas import strict_schema
+from .._content import system_text, without_none
+from .._openai import refuse_budget, schema_format, takes_breakpoints
 from ._decoder import ChatDecoder
-from ._patches import CHAT_PATCHES, COMPATIBLE_PATCHES
+from ._messages import Dialect, chat_messages
+from ._patches import CHAT_PATCHES, COMPATIBLE_PATCHES, is_forced
+
+_NO_HOSTED_TOOLS = ("deepseek", "ollama", "together", "vllm", "xai")
+_NO_FILES = (*_NO_HOSTED_TOOLS, "groq")
+_HOSTED_TOOLS = {
+    "groq": {"web_search": "browser_search", "code_execution": "code_interpreter"},
+    "openrouter": {"web_search": "openrouter:web_search"},
+}
+_RESPONSES_PROVIDER = {"openai-chat": "openai", "azure-chat": "azure", "xai": "xai-responses"}
 
 
 class ChatCompletions(Protocol):
@@ -30,114 +36,98 @@ class ChatCompletions(Protocol):
     patches: tuple[Patch, ...] = CHAT_PATCHES
 
     def validate(self, request: Request) -> None:
-        if isinstance(request.reasoning, int):
-            raise UnsupportedError(
-                f'{request.model} takes a reasoning effort such as "low", not a token budget.'
-            )
-        for tool in request.tools:
-            if tool.provider:
-                raise UnsupportedError(
-                    f"Chat Completions has no provider-run tools, so {tool.name!r} cannot be used."
-                )
+        refuse_budget(request)
+        _refuse_hosted_tools(request)
 
     def prepare(self, request: Request) -> JsonObject:
-        system = system_text(request)
-        messages = encoded_once(request.messages, _message, _message)
+        dialect = self._dialect(request.model)
+        lower = functools.partial(chat_messages, dialect=dialect)
+        system = [part for part in request.system if part != Text("")]
+        instructions = lower(Message("system", system)) if system_text(request) else []
+        functions = [tool for tool in request.tools if not tool.provider]
+        hosted = [_hosted_tool(tool, request.model) for tool in request.tools if tool.provider]
         choice: Json = request.tool_choice
         if isinstance(choice, ForceTool):
             choice = {"type": "function", "function": {"name": choice.name}}
+        output = request.output_schema
         return without_none(
             model=request.model.id,
-            messages=[{"role": "system", "content": system}, *messages] if system else messages,
+            messages=instructions + encoded_once(request.messages, (chat_messages, dialect), lower),
             stream=True,
             stream_options={"include_usage": True},
-            tools=encoded_once(request.tools, _tool, _tool) or None,
+            tools=encoded_once(functions, _function, _function) + hosted or None,
             tool_choice=choice if request.tools else None,
             parallel_tool_calls=request.parallel_tool_calls if request.tools else None,
             temperature=request.temperature,
             top_p=request.top_p,
             stop=[*request.stop] or None,
-            response_format=request.output_schema and _response_format(request.output_schema),
+            response_format=output
+            and {"type": "json_schema", "json_schema": schema_format(output)},
             **self._limits(request),
         )
 
     def decoder(self, request: Request) -> Decoder:
         return ChatDecoder(request)
 
+    def _dialect(self, model: Model) -> Dialect:
+        return "openai-breakpoints" if takes_breakpoints(model) else "openai"
+
     def _limits(self, request: Request) -> JsonObject:
         return {"max_completion_tokens": request.max_tokens, "reasoning_effort": request.reasoning}
 
 
 class CompatibleChat(ChatCompletions):
-    """The dialect that other servers have in common."""
+    """The dialect that other servers have in common, and how the known ones depart from it."""
 
     patches = COMPATIBLE_PATCHES
 
     def validate(self, request: Request) -> None:
-        """Some servers take tools of their own, and OpenRouter takes a reasoning budget."""
-        if isinstance(request.reasoning, int) and request.model.provider != "openrouter":
-            super().validate(request)
+        model, choice = request.model, request.tool_choice
+        if model.provider != "openrouter":
+            refuse_budget(request)
+        if model.provider in _NO_HOSTED_TOOLS:
+            _refuse_hosted_tools(request)
+        if any(tool.provider and choice == ForceTool(tool.name) for tool in request.tools):
+            raise UnsupportedError('A provider\'s tool cannot be forced by name. Use "required".')
+        if model.provider == "ollama" and is_forced(request):
+            raise UnsupportedError(f"{model} cannot be forced to call a tool.")
+        if model.provider == "deepseek" and is_forced(request) and request.reasoning != "none":
+            raise UnsupportedError(f"{model} cannot both reason and be forced to call a tool.")
+        if model.provider == "deepseek" and request.output_schema:
+            raise UnsupportedError(f"{model} cannot hold its answer to a schema.")
+
+    def _dialect(self, model: Model) -> Dialect:
+        if model.provider == "openrouter":
+            return "openrouter"
+        return "no-files" if model.provider in _NO_FILES else "compatible"
 
     def _limits(self, request: Request) -> JsonObject:
-        if isinstance(request.reasoning, int):
-            return {
-                "max_tokens": request.max_tokens,
-                "reasoning": {"max_tokens": request.reasoning},
+        provider, reasoning = request.model.provider, request.reasoning
+        fields: JsonObject = {"reasoning_effort": reasoning}
+        if provider == "openrouter" and reasoning is not None:
+            fields = {
+                "reasoning": {"effort" if type(reasoning) is str else "max_tokens": reasoning}
             }
-        return {"max_tokens": request.max_tokens, "reasoning_effort": request.reasoning}
+        elif provider == "deepseek" and reasoning == "none":
+            fields = {"thinking": {"type": "disabled"}}
+        return {"max_tokens": request.max_tokens, **fields}
 
 
-def _message(message: Message) -> list[Json]:
-    if message.role == "tool":
-        return [
-            {"role": "tool", "tool_call_id": result.call_id, "content": result_text(result)}
-            for result in message.tool_results
-        ]
-    if message.role == "assistant":
-        return [_assistant(message)]
-    parts = [native for part in message.parts if (native := _content_part(part))]
-    if all(part["type"] == "text" for part in parts):
-        # Not every server takes a list, and none needs one for text.
-        return [{"role": message.role, "content": "\n\n".join(part["text"] for part in parts)}]
-    return [{"role": message.role, "content": parts}]
-
-
-def _assistant(message: Message) -> JsonObject:
-    calls = [_call(call) for call in message.tool_calls]
-    native = without_none(
-        role="assistant", content=message.text or (None if calls else ""), tool_calls=calls or None
-    )
-    for part in message.parts:
-        if isinstance(part, Reasoning) and part.origin:
-            native |= part.origin.data  # whole fields of the message, as the server wants them
-    return native
-
-
-def _call(call: ToolCall) -> JsonObject:
-    function = {"name": call.name, "arguments": json_text(call.input)}
-    own_fields = call.origin.data if call.origin else {}
-    return {"id": call.id, "type": "function", "function": function, **own_fields}
-
-
-def _content_part(part: Part) -> JsonObject | None:
-    match part:
-        case Text(text):
-            return {"type": "text", "text": text}
-        case Image():
-            return {"type": "image_url", "image_url": {"url": media_url(part)}}
-        case Document(url=None, media_type="application/pdf"):
-            file = {"filename": part.name or "document.pdf", "file_data": media_url(part)}
-            return {"type": "file", "file": file}
-        case Document():
+def _refuse_hosted_tools(request: Request) -> None:
+    for tool in request.tools:
+        if tool.provider:
+            other = _RESPONSES_PROVIDER.get(request.model.provider)
+            advice = f" The provider {other} has them." if other else ""
             raise UnsupportedError(
-                "Chat Completions takes a document only as the bytes of a PDF or of plain text."
+                f"{request.model} has no provider-run tools such as {tool.name!r}.{advice}"
             )
-    return None  # a cache hint; these servers cache by themselves
 
 
-def _tool(tool: ToolDescriptor) -> list[Json]:
-    if tool.provider:
-        return [{"type": tool.name, **tool.config}]
+def _hosted_tool(tool: ToolDescriptor, model: Model) -> JsonObject:
+    return {"type": _HOSTED_TOOLS.get(model.provider, {}).get(tool.name, tool.name), **tool.config}
+
+
+def _function(tool: ToolDescriptor) -> list[Json]:
     function = without_none(
         name=tool.name,
         description=tool.description or None,
@@ -145,9 +135,3 @@ def _tool(tool: ToolDescriptor) -> list[Json]:
         strict=tool.strict or None,
     )
     return [{"type": "function", "function": function}]
-
-
-def _response_format(output: OutputSchema) -> JsonObject:
-    closed = strict_schema(output.schema)
-    schema = {"name": output.name, "schema": closed or output.schema, "strict": closed is not None}
-    return {"type": "json_schema", "json_schema": schema}

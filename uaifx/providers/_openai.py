@@ -1,0 +1,98 @@
+"""What OpenAI's two protocols, Chat Completions and Responses, have in common."""
+
+import re
+
+from uaifx.llm import (
+    Citation,
+    Document,
+    Image,
+    Json,
+    JsonObject,
+    Model,
+    OutputSchema,
+    Request,
+    UnsupportedError,
+    decode_json,
+)
+from uaifx.wire import CallDraft, Decoder, Frame, parse_body, provider_error, token_count
+
+from ._content import media_url
+from ._schemas import strict_schema
+
+BREAKPOINT: JsonObject = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+
+_GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?\b")
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+
+
+class OpenAiDecoder(Decoder):
+    def decode(self, frame: Frame) -> Json:
+        name, data = frame
+        if len(data) < 16 and data.strip() == b"[DONE]":
+            self.done = True
+            return None
+        if name == "error":
+            raise provider_error(parse_body(data))
+        return None if name in ("ping", "keepalive") else decode_json(data)
+
+
+def takes_breakpoints(model: Model) -> bool:
+    """Earlier models cache by themselves, and refuse to be told where."""
+    version = _GPT_VERSION.match(model.id) if model.provider in ("openai", "openai-chat") else None
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+
+
+def refuse_budget(request: Request) -> None:
+    if isinstance(request.reasoning, int):
+        raise UnsupportedError(
+            f'{request.model} takes a reasoning effort such as "low", not a token budget.'
+        )
+
+
+def schema_format(output: OutputSchema) -> JsonObject:
+    closed = strict_schema(output.schema)
+    return {"name": output.name, "schema": closed or output.schema, "strict": closed is not None}
+
+
+def plain_content(blocks: list[JsonObject]) -> Json:
+    """Blocks of bare text as one string. Not every server takes a list, and none needs one."""
+    if all(block.keys() == {"type", "text"} for block in blocks):
+        return "\n\n".join(block["text"] for block in blocks)
+    return [block for block in blocks if block.get("text") != ""]
+
+
+def checked_image_url(image: Image) -> str:
+    if image.url is None and image.media_type not in _IMAGE_TYPES:
+        raise UnsupportedError(f"An image must be PNG, JPEG, WebP or GIF, not {image.media_type}.")
+    return media_url(image)
+
+
+def file_name(document: Document, suffix: str) -> str:
+    """The server tells a file's type by the end of its name."""
+    name = document.name or "document"
+    return (name[: -len(suffix)] if name.lower().endswith(suffix) else name) + suffix
+
+
+def is_whole(call: CallDraft) -> bool:
+    try:
+        return isinstance(decode_json(call.written), dict)
+    except ValueError:
+        return False
+
+
+def citation(source: JsonObject, offset: int = 0) -> Citation:
+    """`offset` is where in the part the text that `source` indexes begins."""
+    texts = (source.get("url"), source.get("title"), source.get("content") or source.get("snippet"))
+    url, title, quote = (text if isinstance(text, str) else None for text in texts)
+    start, end = token_count(source.get("start_index")), token_count(source.get("end_index"))
+    if not end or start is None:
+        return Citation(url=url, title=title, quote=quote)
+    return Citation(url=url, title=title, quote=quote, start=start + offset, end=end + offset)
+
+
+def total_output(input: int | None, output: int | None, usage: JsonObject) -> int | None:
+    """xAI and Gemini count reasoning only in the grand total."""
+    total = token_count(usage.get("total_tokens"))
+    if total and input is not None and output is not None:
+        return max(output, total - input)
+    return output
