@@ -28,7 +28,7 @@ from ._schema import sanitize
 from ._thinking import THINKING_LEVEL
 
 _PLACEHOLDER = "skip_thought_signature_validator"
-_FILES_IN_RESPONSES = ("image/png", "image/jpeg", "image/webp", "application/pdf", "text/plain")
+_FILES_IN_RESPONSES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 _role = operator.attrgetter("role")
 
 

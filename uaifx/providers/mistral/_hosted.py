@@ -84,7 +84,7 @@ class HostedDecoder(MistralDecoder):
     def _tool_call(self, fragment: JsonObject) -> None:
         function, id = fragment.get("function") or {}, str(fragment.get("id") or "null")
         call = self._held_at.get(fragment.get("index"))
-        if call is None or id not in ("null", call.id):
+        if call is None or (function.get("name") if id == "null" else id != call.id):
             call = self._held_at[fragment.get("index")] = _HeldCall(id)
             self._held.append(call)
         call.name = call.name or str(function.get("name") or "")
