@@ -3,6 +3,7 @@
 from uaifx.llm import ForceTool, JsonObject, Request, UnsupportedError
 from uaifx.wire import Decoder, Patch, encoded_once
 
+from .._openai import refuse_budget
 from ..openai_chat import ChatCompletions
 from ._decoder import MistralDecoder
 from ._hosted import HostedDecoder
@@ -18,10 +19,7 @@ class MistralChat(ChatCompletions):
     def validate(self, request: Request) -> None:
         if request.reasoning is not None and never_reasons(request.model):
             raise UnsupportedError(f"{request.model} does not reason. Leave out reasoning=.")
-        if isinstance(request.reasoning, int):
-            raise UnsupportedError(
-                f'{request.model} takes a reasoning effort such as "high", not a token budget.'
-            )
+        refuse_budget(request)
         for tool in request.tools:
             if tool.provider and tool.name in _NOT_IN_CHAT:
                 raise UnsupportedError(
