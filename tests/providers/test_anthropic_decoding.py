@@ -1,0 +1,240 @@
+"""What is made of Messages replies, and what goes back of them."""
+
+import pytest
+
+from tests.support.anthropic import call, delta, event, reply, start, stop, text
+from tests.support.servers import DROP, MemoryServer, refusal
+from tests.support.turns import error_of, pieces, turn_of
+from uaifx import (
+    Citation,
+    Client,
+    Document,
+    Request,
+    Tool,
+    ToolCall,
+    Toolkit,
+    Usage,
+    agent,
+    dump_history,
+    load_history,
+    model,
+    tool_result,
+    user,
+)
+
+judge = pytest.importorskip("tests.providers.judges.anthropic").judge
+
+NAME = "anthropic:claude-sonnet-4-5"
+SEARCH = Toolkit.make(Tool.provider("web_search", provider="anthropic"))
+SEARCHING = call(1, "srv_1", "web_search", '{"query":"fjords"}', "server_tool_use") + stop(1)
+SEARCH_BLOCK = {
+    "type": "server_tool_use",
+    "id": "srv_1",
+    "name": "web_search",
+    "input": {"query": "fjords"},
+}
+PAGE = {
+    "type": "web_search_result",
+    "url": "https://a.example/",
+    "title": "A",
+    "encrypted_content": "E",
+}
+FOUND = start(2, "web_search_tool_result", tool_use_id="srv_1", content=[PAGE]) + stop(2)
+FOUND_BLOCK = {"type": "web_search_tool_result", "tool_use_id": "srv_1", "content": [PAGE]}
+QUESTION = user("Hi")
+
+
+async def read(steps, name=NAME):
+    return await turn_of(steps, name, api_key="k")
+
+
+async def fails(steps):
+    return await error_of(steps, NAME, api_key="k")
+
+
+def sent(*history, first=QUESTION, **options):
+    messages = load_history(dump_history([first, *history]))
+    prepared = Client().prepare(Request(model(NAME), messages=messages, **options))
+    judge(prepared.target, prepared.url)
+    return prepared
+
+
+@pytest.mark.parametrize("size", [1, 10_000])
+async def test_text_and_usage(size):
+    turn = await read(pieces(b"".join(reply(event("ping"), text(0, "Hé\u2028"))), size))
+    assert (turn.text, turn.finish, turn.usage) == ("Hé\u2028", "stop", Usage(60, 5, 20, 30))
+
+
+async def test_overlapping_calls():
+    both = call(0, "a", "read", '{"p":') + call(1, "b", "now", "")
+    rest = delta(0, "input_json", partial_json="1}") + stop(0) + stop(1)
+    turn = await read(reply(both, rest, reason="tool_use"))
+    assert turn.tool_calls == (ToolCall("a", "read", {"p": 1}), ToolCall("b", "now", {}))
+    assert turn.finish == "tool_calls"
+
+
+async def test_a_message_that_arrives_whole():
+    block = {"type": "tool_use", "id": "a", "name": "read", "input": {"p": 1}}
+    message = {"content": [block], "stop_reason": "tool_use"}
+    turn = await read([event("message_start", message=message), event("message_stop")])
+    assert turn.tool_calls == (ToolCall("a", "read", {"p": 1}),)
+
+
+@pytest.mark.parametrize(
+    ("reason", "finish"),
+    [
+        ("max_tokens", "length"),
+        ("model_context_window_exceeded", "length"),
+        ("refusal", "content_filter"),
+        ("schema_enforcement_failed", "other"),
+    ],
+)
+async def test_a_turn_cut_short_loses_its_cut_calls(reason, finish):
+    hosted = call(1, "s", "web_search", '{"q', "server_tool_use") + stop(1)
+    turn = await read(
+        reply(text(0, "Hm"), hosted, call(2, "a", "read", '{"p'), stop(2), reason=reason)
+    )
+    assert (turn.finish, turn.text, turn.tool_calls, turn.hosted_tool_calls) == (
+        finish,
+        "Hm",
+        (),
+        (),
+    )
+
+
+@pytest.mark.parametrize("ending", [b"", stop(0, incomplete=True)])
+async def test_an_unfinished_call_is_not_run_without_arguments(ending):
+    error = await fails(reply(call(0, "a", "wipe", ""), ending, reason="tool_use"))
+    assert error.kind == "incomplete"
+
+
+@pytest.mark.parametrize("ending", [[], [DROP]])
+async def test_a_stream_cut_after_any_event(ending):
+    steps = reply(text(0, "Hi"))
+    for count in range(len(steps)):
+        assert (await fails(steps[:count] + ending)).kind == "incomplete"
+
+
+async def test_errors():
+    busy = event("error", error={"type": "overloaded_error", "message": "Overloaded"})
+    assert (await fails(reply(text(0, "Hi"), busy))).kind == "overloaded"
+    body = {"error": {"type": "rate_limit_error", "message": "Slow down"}}
+    error = await fails(refusal(429, body, retry_after="8", request_id="req_1"))
+    assert (error.kind, error.retry_after, error.request_id) == ("rate_limit", 8, "req_1")
+
+
+async def test_unknown_events_blocks_and_deltas_are_passed_over():
+    unknown = start(0, "hologram") + delta(0, "text", text="x") + stop(0) + event("weather")
+    known = start(1, "text", text="H") + delta(1, "sparkle") + delta(1, "text", text="i") + stop(1)
+    turn = await read(reply(unknown, known))
+    assert [part.text for part in turn.message.parts] == ["Hi"]
+
+
+async def test_thinking_goes_back_as_it_came():
+    thought = start(0, "thinking", thinking="") + delta(0, "thinking", thinking="Hm")
+    signed = delta(0, "signature", signature="SIG") + stop(0)
+    hidden = start(1, "redacted_thinking", data="DATA") + stop(1)
+    turn = await read(reply(thought, signed, hidden, call(2, "a", "now", ""), stop(2)))
+    prepared = sent(turn.message, tool_result(turn.tool_calls[0], "noon"), reasoning=2000)
+
+    assert turn.reasoning == "Hm"
+    assert prepared.patch_trace == ()
+    assert prepared.target["messages"][1]["content"][:2] == [
+        {"type": "thinking", "thinking": "Hm", "signature": "SIG"},
+        {"type": "redacted_thinking", "data": "DATA"},
+    ]
+
+
+@pytest.mark.parametrize(("name", "blocks"), [(NAME, 1), ("anthropic:qwen3", 2)])
+async def test_unsigned_thinking_goes_back_only_to_models_that_do_not_sign(name, blocks):
+    turn = await read(reply(delta(0, "thinking", thinking="Hm"), text(1, "Hi")), name)
+    request = Request(model(name), messages=[QUESTION, turn.message], prompt="And?")
+    assert len(Client().prepare(request).target["messages"][1]["content"]) == blocks
+
+
+async def test_a_search_and_its_citations_go_back_as_they_came():
+    cited = {
+        "type": "web_search_result_location",
+        "url": "https://a.example/",
+        "title": None,
+        "cited_text": "Deep.",
+        "encrypted_index": "I",
+    }
+    answer = start(3, "text", text="") + delta(3, "citations", citation=cited)
+    turn = await read(reply(SEARCHING, FOUND, answer, delta(3, "text", text="Deep"), stop(3)))
+    prepared = sent(turn.message, prompt="And?", tools=SEARCH)
+
+    assert turn.citations == (Citation(url="https://a.example/", quote="Deep.", start=0, end=4),)
+    assert prepared.patch_trace == ()
+    assert prepared.target["messages"][1]["content"] == [
+        SEARCH_BLOCK,
+        FOUND_BLOCK,
+        {"type": "text", "text": "Deep", "citations": [cited]},
+    ]
+
+
+async def test_a_citation_goes_back_only_while_its_document_does():
+    cited = {
+        "type": "char_location",
+        "cited_text": "30 days",
+        "document_index": 0,
+        "document_title": None,
+        "start_char_index": 0,
+        "end_char_index": 7,
+    }
+    turn = await read(reply(start(0, "text", text="30", citations=[cited]), stop(0)))
+    kept = sent(turn.message, first=user(Document(b"30 days", "text/plain")), prompt="And?")
+    trimmed = sent(turn.message, prompt="And?")
+    assert kept.target["messages"][1]["content"][0]["citations"] == [cited]
+    assert trimmed.target["messages"][1]["content"] == [{"type": "text", "text": "30"}]
+
+
+async def test_compaction_goes_back():
+    summary = start(0, "compaction", content=None) + delta(0, "compaction", content="So far")
+    turn = await read(reply(summary, stop(0), text(1, "Hi")))
+    prepared = sent(
+        turn.message, prompt="And?", provider_options={"anthropic": {"mcp_servers": []}}
+    )
+    assert prepared.target["messages"][1]["content"][0] == {
+        "type": "compaction",
+        "content": "So far",
+    }
+
+
+@pytest.mark.parametrize(
+    ("last", "block"),
+    [(SEARCHING, SEARCH_BLOCK), (text(1, "Wait. "), {"type": "text", "text": "Wait."})],
+)
+async def test_an_agent_sends_a_paused_turn_back(last, block):
+    server = MemoryServer(
+        reply(last, reason="pause_turn", container={"id": "box"}), reply(text(0, "Done"))
+    )
+    async with (
+        Client(transport=server) as client,
+        agent(server.request(NAME, api_key="k"), SEARCH).open(client.env) as run,
+    ):
+        async for _ in run:
+            pass
+    second = server.received[1]
+    judge(second.body, second.url)
+    assert second.body["messages"][1:] == [{"role": "assistant", "content": [block]}]
+    assert second.body["container"] == "box"
+    assert second.headers.items() >= {"x-api-key": "k", "anthropic-version": "2023-06-01"}.items()
+
+
+async def test_a_hosted_call_is_kept_only_if_it_has_or_will_get_a_result():
+    paused = (await read(reply(text(0, "Hm"), SEARCHING, reason="pause_turn"))).message
+    resumed = (await read(reply(FOUND, text(3, "Deep")))).message
+    mixed = (await read(reply(SEARCHING, call(2, "a", "now", ""), stop(2)))).message
+    noon = tool_result(mixed.tool_calls[0], "noon")
+
+    def hosted(*history, tools=SEARCH):
+        messages = sent(*history, tools=tools).target["messages"]
+        return [b for m in messages for b in m["content"] if b in (SEARCH_BLOCK, FOUND_BLOCK)]
+
+    assert hosted(paused, resumed, user("And?")) == [SEARCH_BLOCK, FOUND_BLOCK]
+    assert hosted(mixed, noon) == [SEARCH_BLOCK]
+    assert hosted(mixed, noon, user("Stop")) == []
+    assert hosted(paused, user("Stop")) == []
+    assert hosted(paused, tools=None) == []
+    assert hosted(resumed, user("And?")) == []
