@@ -1,0 +1,10 @@
+"""Ready-made universal middleware, for `toolkit.wrap` and `env.with_middleware`."""
+
+from ._cache import cache
+from ._limits import concurrency_limit, rate_limit
+from ._logging import log_calls
+from ._redact import redact
+from ._retry import retry
+from ._timeout import timeout
+
+__all__ = ["cache", "concurrency_limit", "log_calls", "rate_limit", "redact", "retry", "timeout"]

@@ -1,0 +1,112 @@
+"""Hides secrets in a text, whole or as it arrives in pieces."""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote, quote_plus
+
+from uaifx.effect import Secret
+
+MAX_MATCH_CHARS = 8192
+"""How far a pattern may reach in a stream."""
+
+
+class Mask:
+    """What to hide. Everything is matched on the original text, and overlaps are joined."""
+
+    def __init__(self, secrets: Iterable[str | Secret | re.Pattern[str]], replacement: str) -> None:
+        self.replacement = replacement
+        self.patterns: list[re.Pattern[str]] = []
+        self._literals: set[str] = set()
+        for secret in secrets:
+            if isinstance(secret, re.Pattern) and isinstance(secret.pattern, str):
+                self.patterns.append(secret)
+            else:
+                self._literals |= _spellings(secret)
+        self._lookahead = MAX_MATCH_CHARS if self.patterns else 0
+        self.patterns += (re.compile(re.escape(literal)) for literal in self._literals)
+        if not self.patterns:
+            raise ValueError("redact needs at least one secret or pattern.")
+
+    def apply(self, text: str) -> str:
+        if not any(pattern.search(text) for pattern in self.patterns):
+            return text
+        return Masking(self).finish(text)
+
+    def unfinished_at(self, text: str) -> int:
+        """Where `text` ends in the first part of a secret, or else its length."""
+        earliest = len(text)
+        for literal in self._literals:
+            at = max(0, len(text) - len(literal) + 1)
+            while (at := text.find(literal[0], at, earliest)) >= 0:
+                if literal.startswith(text[at:]):
+                    earliest = at
+                at += 1
+        return earliest
+
+    def settled(self, text: str) -> int:
+        """Before this position, no text that follows can change what matches."""
+        return min(self.unfinished_at(text), len(text) - self._lookahead)
+
+
+class Masking:
+    """One text on its way through a mask. What it gives does not depend on where that was split."""
+
+    def __init__(self, mask: Mask) -> None:
+        self._mask = mask
+        self._text = ""
+        self._given = 0
+        self._resume = [0] * len(mask.patterns)
+
+    def feed(self, piece: str) -> str:
+        self._text += piece
+        return self._give(self._mask.settled(self._text))
+
+    def finish(self, piece: str = "") -> str:
+        self._text += piece
+        return self._give(len(self._text))
+
+    def _give(self, end: int) -> str:
+        pieces: list[str] = []
+        for start, stop in sorted(self._matches_before(end)):
+            if start >= self._given:
+                pieces += self._text[self._given : start], self._mask.replacement
+            self._given = max(self._given, stop)
+        if end > self._given:
+            pieces.append(self._text[self._given : end])
+            self._given = end
+        # Some text stays behind, for anchors and lookbehinds.
+        if (spent := end - MAX_MATCH_CHARS) > 0:
+            self._text = self._text[spent:]
+            self._given -= spent
+            self._resume = [position - spent for position in self._resume]
+        return "".join(pieces)
+
+    def _matches_before(self, end: int) -> list[tuple[int, int]]:
+        spans = []
+        for number, pattern in enumerate(self._mask.patterns):
+            resume = self._resume[number]
+            if resume >= end:
+                continue
+            for match in pattern.finditer(self._text, resume):
+                if match.start() >= end:
+                    break
+                if match.end() > match.start():
+                    spans.append(match.span())
+                    resume = match.end()
+            self._resume[number] = max(resume, end)
+        return spans
+
+
+def _spellings(secret: object) -> set[str]:
+    text = secret.reveal() if isinstance(secret, Secret) else secret
+    if not isinstance(text, str):
+        kind = type(secret).__name__
+        raise TypeError(f"redact takes strings, Secrets and compiled text patterns, not {kind}.")
+    # A key that was read from a file ends in a newline, which it has lost where it is used.
+    if not (text := text.strip()):
+        raise ValueError("A secret given to redact is empty. Is its variable set?")
+    in_json = {json.dumps(text, ensure_ascii=escape)[1:-1] for escape in (True, False)}
+    in_json |= {one.replace("/", "\\/") for one in in_json}
+    raw = text.encode("utf-8", "surrogateescape")
+    return {text, *in_json, quote(raw), quote(raw, safe=""), quote_plus(raw)}

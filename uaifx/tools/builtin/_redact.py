@@ -1,0 +1,78 @@
+"""Keeps secrets out of what tools give back."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from typing import Never
+
+import attrs
+
+from uaifx.effect import Requirements, Secret
+from uaifx.llm import Document, Image, Json, JsonObject, Ok, ToolCall, ToolResult
+
+from .._context import ToolContext
+from .._middleware import Middleware, Next
+from .._output import MAX_REASON_CHARS
+from ._common import Builtin
+from ._masking import Mask
+
+
+def redact(
+    *secrets: str | Secret | re.Pattern[str], replacement: str = "<redacted>"
+) -> Middleware[Never]:
+    """Replace `secrets` in values, keys, failure reasons and text attachments.
+
+    A string is matched literally, and also as JSON and URLs spell it. This stops accidents: a
+    model that can run code can encode a secret in some other way.
+    """
+    mask = Mask(secrets, replacement)
+
+    async def handle(ctx: ToolContext, call: ToolCall, next: Next) -> ToolResult:
+        return _in_result(mask, await next(call))
+
+    return Builtin("redact", handle, Requirements())
+
+
+def _in_result(mask: Mask, result: ToolResult) -> ToolResult:
+    if isinstance(result, Ok):
+        files = [_in_file(mask, file) for file in result.attachments]
+        return attrs.evolve(result, value=_in_json(mask, result.value), attachments=files)
+    kept, ellipsis = result.reason[:MAX_REASON_CHARS], result.reason[MAX_REASON_CHARS:]
+    reason = mask.apply(kept)
+    if ellipsis:  # it was cut short, perhaps in the middle of a secret
+        reason = reason[: mask.unfinished_at(reason)] + ellipsis
+    return attrs.evolve(result, reason=reason)
+
+
+def _in_json(mask: Mask, value: Json) -> Json:
+    if isinstance(value, str):
+        return mask.apply(value)
+    if isinstance(value, list):
+        return [_in_json(mask, item) for item in value]
+    if isinstance(value, dict):
+        return _in_object(mask, value)
+    if value is None or isinstance(value, bool):
+        return value
+    return value if (masked := mask.apply(str(value))) == str(value) else masked
+
+
+def _in_object(mask: Mask, value: JsonObject) -> JsonObject:
+    masked: JsonObject = {}
+    repeats = Counter[str]()
+    for key, item in value.items():
+        name = stem = mask.apply(key)
+        while name != key and (name in masked or name in value):  # no entry may replace another
+            repeats[stem] += 1
+            name = f"{stem} ({repeats[stem] + 1})"
+        masked[name] = _in_json(mask, item)
+    return masked
+
+
+def _in_file(mask: Mask, file: Image | Document) -> Image | Document:
+    data = file.data
+    if data is not None:
+        errors = "surrogateescape" if str(file.media_type).lower().startswith("text/") else "strict"
+        with suppress(UnicodeDecodeError):  # binary, which a replacement would only damage
+            data = mask.apply(data.decode("utf-8", errors)).encode("utf-8", errors)
+    url, name = (text and mask.apply(text) for text in (file.url, file.name))
+    return attrs.evolve(file, data=data, url=url, name=name)

@@ -1,0 +1,59 @@
+"""Runs a call again after a failure that may pass."""
+
+from collections.abc import Callable
+from typing import Never
+
+import trio
+
+from uaifx.effect import Requirements, Schedule
+from uaifx.llm import Failure, ToolCall, ToolResult
+
+from .._context import ToolContext
+from .._middleware import Middleware, Next
+from ._common import Builtin
+
+_THREE_TIMES = Schedule.exponential(0.5).jittered().take(3)
+_OF_A_TOOL_THAT_RAN = ("timeout", "execution_error", "output_validation_error")
+
+
+def _is_transient(failure: Failure) -> bool:
+    # A `ToolFailure` leaves no exception. It is the tool's considered answer to the model.
+    crashed = failure.kind == "execution_error" and failure.exception is not None
+    return crashed or failure.kind == "timeout"
+
+
+def retry(
+    schedule: Schedule = _THREE_TIMES,
+    *,
+    when: Callable[[Failure], bool] = _is_transient,
+    idempotent_only: bool = True,
+) -> Middleware[Never]:
+    """Call again after each delay of `schedule`, and give the last attempt's result.
+
+    By default it retries timeouts and unexpected exceptions of `idempotent` tools. `when` is never
+    asked about a pending, denied or invalid call, and nothing is retried once a handle was
+    consumed. A cancellation ends the attempt or the delay at once.
+    """
+    if not isinstance(schedule, Schedule):
+        raise TypeError("retry takes a Schedule, as in retry(Schedule.fixed(1).take(3)).")
+
+    async def handle(ctx: ToolContext, call: ToolCall, next: Next) -> ToolResult:
+        result = await next(call)
+        if idempotent_only and not ctx.tool.idempotent:
+            return result
+        for delay in schedule:
+            if not isinstance(result, Failure) or result.kind not in _OF_A_TOOL_THAT_RAN:
+                break
+            if _spent(ctx) or not when(result):
+                break
+            await trio.sleep(delay)
+            if _spent(ctx):  # by a thread that the last attempt abandoned
+                break
+            result = await next(call)
+        return result
+
+    return Builtin("retry", handle, Requirements())
+
+
+def _spent(ctx: ToolContext) -> bool:
+    return any(handle.consumed for handle in ctx.handles.values())
