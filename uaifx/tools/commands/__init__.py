@@ -1,0 +1,34 @@
+"""Command tools: one definition for the implementation, a typed client and the model."""
+
+from ._call import Call, CallOptions, Running
+from ._client import CommandClient, client
+from ._collector import COLLECT_LIMIT, Captured, Collected, Sink
+from ._command import Command, command
+from ._definition import Definition, definition
+from ._errors import DefinitionMismatch, ToolRuntimeError
+from ._pipe import PipeReader, PipeWriter, pipe
+from ._streams import Input, Output, Stdio
+
+__all__ = [
+    "COLLECT_LIMIT",
+    "Call",
+    "CallOptions",
+    "Captured",
+    "Collected",
+    "Command",
+    "CommandClient",
+    "Definition",
+    "DefinitionMismatch",
+    "Input",
+    "Output",
+    "PipeReader",
+    "PipeWriter",
+    "Running",
+    "Sink",
+    "Stdio",
+    "ToolRuntimeError",
+    "client",
+    "command",
+    "definition",
+    "pipe",
+]
