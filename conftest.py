@@ -6,11 +6,18 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-os.environ.update(AWS_EC2_METADATA_DISABLED="true", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 # No test may pick up the developer's own keys or proxies.
 for name in list(os.environ):
-    if name.endswith("_API_KEY") or name.lower() in {"http_proxy", "https_proxy", "all_proxy"}:
+    is_proxy = name.lower() in {"http_proxy", "https_proxy", "all_proxy"}
+    if is_proxy or name.endswith("_API_KEY") or name.startswith(("AWS_", "AZURE_", "OTEL_")):
         del os.environ[name]
+os.environ.update(
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    DO_NOT_TRACK="1",
+)
 
 settings.register_profile(
     "seeded",
