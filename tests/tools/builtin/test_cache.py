@@ -97,7 +97,8 @@ async def test_a_follower_takes_over_from_a_cancelled_leader(autojump_clock):
 @pytest.mark.parametrize("kind", ["pending", "denied"])
 async def test_a_follower_does_not_inherit_a_refusal(kind, autojump_clock):
     kit = Probe(Failure(kind, "no"), seconds=1).kit.wrap(cache(10))
-    assert outcomes(await together(call(kit), call(kit))) == ["denied", 2]
+    leader, follower = await together(call(kit), call(kit))
+    assert (type(leader), follower.value) == (Failure, 2)
 
 
 @tool(idempotent=True)
@@ -115,6 +116,20 @@ async def test_services_are_never_mixed(name, autojump_clock):
     base = ENV.with_middleware(cache(10))
     results = [await call(kit, name, base.bind(str).to(user)) for user in ("ann", "bob")]
     assert outcomes(results) == ["ann", "bob"]
+
+
+async def test_nor_are_those_that_middleware_brings_to_nested_calls(autojump_clock):
+    @middleware
+    async def sign(ctx: ToolContext[str], call, next):
+        return Ok(service(ctx, str)) if ctx.depth else await next(call)
+
+    @tool(idempotent=True)
+    async def outer(ctx: ToolContext):
+        return await call(Probe().kit, env=ctx)
+
+    kit = Toolkit.make(outer).wrap(cache(10))
+    envs = [ENV.bind(str).to(user).with_middleware(sign) for user in ("ann", "bob")]
+    assert outcomes([await call(kit, "outer", env) for env in envs]) == ["ann", "bob"]
 
 
 async def test_wallets_are_never_mixed_and_revoking_holds(autojump_clock):

@@ -137,4 +137,6 @@ def _environment(ctx: ToolContext[Any], inside: list[Middleware[Any]]) -> Hashab
         return None
     wallets = ctx.policies(Wallet)
     revoked = tuple(card.revoked for wallet in wallets for card in wallet.cards)
-    return tuple(map(_Same, (*wallets, *ctx.policies(RequireApproval)))), revoked
+    around_nested_calls = ctx.policies(Installed) if ctx.tool.takes_context else ()
+    rules = (*wallets, *ctx.policies(RequireApproval), *around_nested_calls)
+    return tuple(map(_Same, rules)), revoked

@@ -10,6 +10,8 @@ from uaifx.effect import Secret
 MAX_MATCH_CHARS = 8192
 """How far a pattern may reach in a stream."""
 
+_CUT = re.compile(r"(\n\[\.\.\. \d+ of \d+ bytes left out \.\.\.\]\n)")  # in a command's output
+
 
 class Mask:
     """What to hide. Everything is matched on the original text, and overlaps are joined."""
@@ -29,9 +31,15 @@ class Mask:
             raise ValueError("redact needs at least one secret or pattern.")
 
     def apply(self, text: str) -> str:
-        if not any(pattern.search(text) for pattern in self.patterns):
-            return text
-        return Masking(self).finish(text)
+        if any(pattern.search(text) for pattern in self.patterns):
+            text = Masking(self).finish(text)
+        # A cut may have gone through a secret, and left a part of it on either side.
+        pieces = _CUT.split(text)
+        for at in range(1, len(pieces), 2):
+            before, after = pieces[at - 1].rstrip("\ufffd"), pieces[at + 1].lstrip("\ufffd")
+            pieces[at - 1] = before[: self.unfinished_at(before)]
+            pieces[at + 1] = after[_overlap(after, self._literals) :]
+        return "".join(pieces)
 
     def unfinished_at(self, text: str) -> int:
         """Where `text` ends in the first part of a secret, or else its length."""
@@ -96,6 +104,12 @@ class Masking:
                     resume = match.end()
             self._resume[number] = max(resume, end)
         return spans
+
+
+def _overlap(text: str, literals: Iterable[str]) -> int:
+    """The length of the longest start of `text` that is the end of a literal."""
+    ends = (one[at:] for one in literals for at in range(max(1, len(one) - len(text)), len(one)))
+    return max((len(end) for end in ends if text.startswith(end)), default=0)
 
 
 def _spellings(secret: object) -> set[str]:

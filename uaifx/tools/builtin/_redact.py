@@ -1,11 +1,13 @@
 """Keeps secrets out of what tools give back."""
 
+import codecs
 import re
 from collections import Counter
 from contextlib import suppress
 from typing import Never
 
 import attrs
+import trio
 
 from uaifx.effect import Requirements, Secret
 from uaifx.llm import Document, Image, Json, JsonObject, Ok, ToolCall, ToolResult
@@ -13,24 +15,72 @@ from uaifx.llm import Document, Image, Json, JsonObject, Ok, ToolCall, ToolResul
 from .._context import ToolContext
 from .._middleware import Middleware, Next
 from .._output import MAX_REASON_CHARS
+from ..commands import Output
 from ._common import Builtin
-from ._masking import Mask
+from ._masking import Mask, Masking
 
 
 def redact(
     *secrets: str | Secret | re.Pattern[str], replacement: str = "<redacted>"
 ) -> Middleware[Never]:
-    """Replace `secrets` in values, keys, failure reasons and text attachments.
+    """Replace `secrets` in values, keys, failure reasons, text attachments and output streams.
 
     A string is matched literally, and also as JSON and URLs spell it. This stops accidents: a
-    model that can run code can encode a secret in some other way.
+    model that can run code can encode a secret in some other way. If the call is cancelled, what
+    a stream was holding back is dropped.
     """
     mask = Mask(secrets, replacement)
 
     async def handle(ctx: ToolContext, call: ToolCall, next: Next) -> ToolResult:
-        return _in_result(mask, await next(call))
+        streams = {
+            name: _MaskedStream(mask, one)
+            for name, one in ctx.handles.items()
+            if isinstance(one, Output)
+        }
+        outputs = {name: Output(stream, stream.abort) for name, stream in streams.items()}
+        result = await next(call, {**ctx.handles, **outputs})
+        for stream in streams.values():
+            with suppress(trio.BrokenResourceError):  # the reader has left
+                await stream.flush()
+        return _in_result(mask, result)
 
     return Builtin("redact", handle, Requirements())
+
+
+class _MaskedStream(trio.abc.SendStream):
+    """Holds back what may turn out to be a secret. Bytes that are not UTF-8 pass unchanged."""
+
+    def __init__(self, mask: Mask, output: Output) -> None:
+        self._mask = mask
+        self._output = output
+        self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+        self._masking: Masking | None = Masking(mask)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        if self._masking is None:
+            raise trio.ClosedResourceError("This stream was closed.")
+        await self._send(self._masking.feed(self._decoder.decode(bytes(data))))
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._output.wait_send_all_might_not_block()
+
+    async def flush(self) -> None:
+        masking, self._masking = self._masking, None
+        if masking is not None and (rest := masking.finish(self._decoder.decode(b"", final=True))):
+            await self._send(rest)
+
+    async def aclose(self) -> None:
+        # If the flush is cancelled, the output stays open and fails with the call.
+        with suppress(trio.BrokenResourceError):
+            await self.flush()
+        await self._output.aclose()
+
+    def abort(self, reason: str) -> None:
+        self._masking = None
+        self._output.abort(self._mask.apply(reason))
+
+    async def _send(self, text: str) -> None:
+        await self._output.send_all(text.encode("utf-8", "surrogateescape"))
 
 
 def _in_result(mask: Mask, result: ToolResult) -> ToolResult:
