@@ -31,28 +31,28 @@ def agent_tool(
     The sub-agent is bound by its caller's policy, and by a wallet of `cards` too. Its events
     arrive as `ToolProgress`. It is cancelled with its call, and if it suspends, so does its caller.
     """
+    wallet = None if cards is None else Wallet(*cards)
 
     async def delegate(
         ctx: ToolContext[LanguageModel, AgentEvent], prompt: _Prompt
     ) -> str | Failure:
-        if ctx.resumed is None:
-            task = agent(request.evolve(prompt=prompt), toolkit, max_steps=max_steps)
+        if (resumed := ctx.resumed) is None:
+            steps, task = 0, agent(request.evolve(prompt=prompt), toolkit, max_steps=max_steps)
         else:
-            saved = ctx.resumed.state
+            steps = resumed.state["steps"]
             task = agent(
-                request.evolve(messages=from_json(saved["history"], tuple[Message, ...])),
+                request.evolve(messages=from_json(resumed.state["history"], tuple[Message, ...])),
                 toolkit,
-                max_steps=max(1, max_steps - saved["steps"]),
-                answers=ctx.resumed.answers,
+                max_steps=max(0, max_steps - steps),
+                answers=resumed.answers,
             )
         env = cast(Env[Any], ctx)
-        async with task.open(env if cards is None else env.with_policy(Wallet(*cards))) as run:
+        async with task.open(env if wallet is None else env.with_policy(wallet)) as run:
             async for event in run:
                 await ctx.emit(event)
         state = run.state
         if state.outcome == "suspended":
-            steps = state.steps + (ctx.resumed.state["steps"] if ctx.resumed else 0)
-            saved = {"history": [to_json(message) for message in state.history], "steps": steps}
+            saved = {"history": [*map(to_json, state.history)], "steps": steps + state.steps}
             return ctx.suspend(open_questions(state.history), saved)
         if state.outcome != "finished":
             said = f" Its last words: {state.text}" if state.text else ""

@@ -1,6 +1,6 @@
 """What a run does next, as pure functions. Every loop of ours decides with these."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from uaifx.llm import (
     Failure,
@@ -49,7 +49,7 @@ def signalled(
 def outcome_of_calls(
     calls: Sequence[ToolCall], results: Sequence[ToolResult], kinds: Kinds, steps_left: int
 ) -> Outcome | None:
-    if _any_pending(results):
+    if any(map(is_pending, results)):
         return "suspended"
     if signalled(calls, results, kinds):
         return "signalled"
@@ -64,8 +64,8 @@ def suspended_round(
         return None
     calls, results = history[-2].tool_calls, history[-1].tool_results
     paired = [call.id for call in calls] == [result.call_id for result in results]
-    return (calls, results) if paired and _any_pending(results) else None
+    return (calls, results) if paired and any(map(is_pending, results)) else None
 
 
-def _any_pending(results: Iterable[ToolResult]) -> bool:
-    return any(isinstance(result, Failure) and result.kind == "pending" for result in results)
+def is_pending(result: ToolResult) -> bool:
+    return isinstance(result, Failure) and result.kind == "pending"

@@ -38,6 +38,7 @@ from uaifx.tools import (
 from ._budget import Budget
 from ._decisions import (
     choice_for_step,
+    is_pending,
     outcome_of_calls,
     outcome_of_turn,
     signalled,
@@ -75,20 +76,21 @@ def agent(
 ) -> Stream[AgentEvent, R | LanguageModel, AgentState]:
     """A run of at most `max_steps` model turns, with up to `concurrency` tool calls at once.
 
-    If the request's messages end in pending calls, the run resumes them with `answers`. User
-    messages that wait in `inbox` join the history between turns.
+    If the request's messages end in pending calls, the run resumes them with `answers`; then
+    `max_steps` may be 0. User messages that wait in `inbox` join the history between turns.
 
     Leaving the block or cancelling it stops the model and the tools, and `state.history` can
     still be sent. A cancelled read loses nothing, so each read may have its own timeout.
     """
     if not isinstance(toolkit, Toolkit):
         raise TypeError("agent takes a Toolkit, as in agent(request, Toolkit.make(my_tool)).")
-    if max_steps < 1 or concurrency < 1:
+    suspended = suspended_round(request.messages)
+    if max_steps < (0 if suspended else 1) or concurrency < 1:
         raise ValueError("max_steps and concurrency must be at least 1.")
     if request.tools and request.tools != toolkit.descriptors():
         raise ValueError("request.tools differs from the toolkit. Leave tools= out of the request.")
     if given := tuple(answers):
-        check_answers((suspended_round(request.messages) or ((), ()))[1], given)
+        check_answers(suspended[1] if suspended else (), given)
 
     @asynccontextmanager
     async def open_run(env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
@@ -119,19 +121,33 @@ class _Run:
     answers: tuple[Answer, ...]
     inbox: trio.MemoryReceiveChannel[Any] | None
     state: AgentState
+    resumed: bool = False
+    unannounced: set[str] = attrs.Factory(set)
+    """The ids of the calls whose `ToolOutput` the reader is still owed."""
 
     async def produce(self, emit: Emit[AgentEvent]) -> None:
-        state, budgets = self.state, self.env.policies(Budget)
+        state, budgets = self.state, [*dict.fromkeys(self.env.policies(Budget))]
+        deadline = min((budget.deadline() for budget in budgets), default=math.inf)
         try:
-            with trio.move_on_at(min((budget.deadline() for budget in budgets), default=math.inf)):
+            with trio.move_on_at(deadline) as time:
                 if suspended := suspended_round(self.request.messages):
-                    await self._run_calls(emit, *suspended)
-                while state.outcome is None and not any(budget.spent for budget in budgets):
+                    await self._resume(emit, *suspended)
+                while state.outcome is None and not (time.cancel_called or _any_spent(budgets)):
                     await self._step(emit, budgets)
             state.outcome = state.outcome or "over_budget"
+            for result in state._results:
+                if result.call_id in self.unannounced:
+                    await emit(ToolOutput(result))
         except Exception as error:
             state.outcome, state.error = "failed", error
             raise
+
+    async def _resume(
+        self, emit: Emit[AgentEvent], calls: Sequence[ToolCall], earlier: Sequence[ToolResult]
+    ) -> None:
+        self.resumed = True
+        self.unannounced = {result.call_id for result in earlier if is_pending(result)}
+        await self._run_calls(emit, calls, earlier)
 
     async def _step(self, emit: Emit[AgentEvent], budgets: Sequence[Budget]) -> None:
         state = self.state
@@ -143,23 +159,23 @@ class _Run:
             budget.charge(usage=turn.usage)
         # A turn that the reader left half-way is not history, however fast the rest arrived.
         await emit.flush()
-        state._record_turn(turn, [not_started(call) for call in turn.tool_calls])
+        calls = turn.tool_calls
+        state._record_turn(turn, [not_started(call) for call in calls])
+        self.unannounced = {call.id for call in calls}
         state.outcome = outcome_of_turn(turn)
         await emit(TurnComplete(turn))
         if state.outcome is None:
-            await self._run_calls(emit, turn.tool_calls)
-        elif state.outcome == "finished" and state.steps < self.max_steps and self._has_mail():
-            state.outcome = None
-        else:
-            for result in state._results:
-                await emit(ToolOutput(result))
+            await self._run_calls(emit, calls)
+        elif state.outcome == "finished" and self._has_mail():
+            may_go_on = state.steps < self.max_steps and not _any_spent(budgets)
+            state.outcome = None if may_go_on else "finished"
 
     async def _ask_model(self, emit: Emit[AgentEvent]) -> Turn:
         request = self.request.evolve(
             messages=self.state.history,
             tools=self.toolkit.offered(self.env),
             tool_choice=choice_for_step(
-                self.request.tool_choice, self.state.steps, self.toolkit.kinds
+                self.request.tool_choice, self.state.steps + self.resumed, self.toolkit.kinds
             ),
         )
         async with service(self.env, LanguageModel).stream(request) as events:
@@ -191,6 +207,8 @@ class _Run:
                     inner = inner.event
                 if isinstance(inner, TurnComplete):  # of a sub-agent
                     state.usage += inner.turn.usage
+                if isinstance(event, ToolOutput):
+                    self.unannounced.discard(event.result.call_id)
                 await emit(event)
         state.signals = tuple(
             Signal(call.name, self.toolkit[call.name].decode_args(call.input))
@@ -211,5 +229,11 @@ class _Run:
                 return
             received = self.inbox.receive_nowait()
             message = received if isinstance(received, Message) else user(received)
+            if message.role != "user":
+                raise TypeError(f"An inbox takes text or user messages, not a {message.role} one.")
             self.state._record(message)
             await emit(MessageReceived(message))
+
+
+def _any_spent(budgets: Sequence[Budget]) -> bool:
+    return any(budget.spent for budget in budgets)

@@ -72,6 +72,8 @@ class Env(Generic[P]):
 
         Its services are checked and captured now, so rebinding them later does not reach it.
         """
+        if not hasattr(middleware, "installed_in"):
+            raise TypeError("with_middleware takes a function that is decorated with @middleware.")
         return self.with_policy(middleware.installed_in(self))
 
     def policies(self, kind: type[T]) -> list[T]:

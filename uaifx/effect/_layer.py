@@ -83,7 +83,9 @@ def layer(acquire: Callable[..., Awaitable[Any]]) -> Callable[..., Layer[Any, An
                 made = await acquire(Context(env, requires, scope), *args, **kwargs)
                 if several:
                     provides.check(made)
-                yield env._with(made._select(provides) if several else {key: made})
+                    yield env._with(made._select(provides)).under_policy_of(made)
+                else:
+                    yield env._with({key: made})
 
         return Layer(frozenset(provides), requires, open_layer)
 

@@ -5,20 +5,13 @@ from ._decorator import tool
 from ._errors import DuplicateToolName, ShapeMismatch, ToolFailure, ToolValidationError
 from ._events import ToolEvent, ToolOutput, ToolProgress
 from ._executor import DEFAULT_CONCURRENCY, interrupted, not_started
-from ._gate import Resumed
 from ._handles import Handle, HandleConsumed, Handles
 from ._middleware import Middleware, Next, middleware
-from ._patterns import Glob, PathGlob
+from ._paths import PathGlob
+from ._patterns import Glob
 from ._permissions import Card, Rule, Wallet, allow, deny
-from ._questions import (
-    Answer,
-    Approver,
-    Asked,
-    Question,
-    RequireApproval,
-    check_answers,
-    questions_in,
-)
+from ._questions import Answer, Approver, Asked, Question, RequireApproval
+from ._suspension import Resumed, check_answers, questions_in
 from ._tool import AnyTool, InteractionTool, LocalTool, ProviderTool, SignalTool, Tool, ToolOptions
 from ._toolkit import Toolkit
 from .schema import UnsupportedType

@@ -23,8 +23,9 @@ from uaifx.llm import Failure, Json, ToolCall
 from ._handles import Handles
 
 if TYPE_CHECKING:
-    from ._gate import Gate, Resumed
+    from ._gate import Gate
     from ._questions import Question
+    from ._suspension import Resumed
     from ._tool import LocalTool
 
 P = TypeVar("P", contravariant=True, default=Never)
@@ -45,7 +46,8 @@ class Site:
     tool: "LocalTool[Any]"
     call: ToolCall
     handles: Handles
-    gate: "Gate"
+    gate: "Gate | None" = None
+    """Only a handler has it, and so can suspend."""
     resumed: "Resumed | None" = None
 
 
@@ -83,7 +85,9 @@ class ToolContext(Context[P], Generic[P, Event]):
 
         `state` is stored in the history. On resuming, the handler runs again with `ctx.resumed`.
         """
-        return self._gate.suspend(questions, state)
+        if self._gate is None:
+            raise RuntimeError("Only a tool's handler can suspend; middleware is not resumed.")
+        return self._gate.suspend(self.call, questions, state)
 
     async def emit(self, event: Event) -> None:
         """Send progress to the reader, waiting while the call's buffer is full.

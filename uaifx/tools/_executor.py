@@ -1,7 +1,7 @@
 """Runs a batch of calls concurrently.
 
-Every call has a true result at every moment: `cancelled` until it starts, `interrupted` while it
-runs, then its own. A cancellation therefore has nothing left to record.
+Every call has a true result at every moment: `cancelled` (or still `pending`) until it starts,
+`interrupted` while it runs, then its own. A cancellation therefore has nothing left to record.
 """
 
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,8 @@ from ._handles import NO_HANDLES, Handles
 from ._invocation import Invocation, internal_error
 from ._policy import ToolPolicy
 from ._progress import forward
-from ._questions import Answer, Suspension
+from ._questions import Answer
+from ._suspension import Suspension
 from ._tool import AnyTool, InteractionTool, LocalTool, SignalTool
 
 DEFAULT_CONCURRENCY = 16
@@ -76,8 +77,11 @@ class Batch:
     async def _settle(self, position: int, emit: Emit[ToolEvent]) -> None:
         plan, call = self._plan, self._plan.calls[position]
         tool = plan.tools.get(call.name)
-        gate = Gate(self._policy, Suspension.of(self.results[position]), plan.answers)
-        if plan.intercept and isinstance(tool, SignalTool | InteractionTool):
+        earlier = Suspension.of(self.results[position])
+        gate = Gate(self._policy, earlier, plan.answers)
+        if earlier is not None and (refusal := await gate.reopen()):
+            self._record(position, gate.remembered(refusal))
+        elif plan.intercept and isinstance(tool, SignalTool | InteractionTool):
             try:
                 self._record(position, gate.remembered(await gate.intercept(tool, call)))
             except Exception as error:  # from the user's predicate or validator
@@ -96,14 +100,18 @@ class Batch:
     async def _invoke(
         self, position: int, gate: Gate, progress: trio.MemorySendChannel[object] | None
     ) -> None:
-        plan, call = self._plan, self._plan.calls[position]
+        plan, call, before = self._plan, self._plan.calls[position], self.results[position]
+
+        def report(running: bool) -> None:
+            self.results[position] = interrupted(call) if running else before
+
         invocation = Invocation(self._env, self._policy, plan.tools, gate, progress)
-        invocation.on_start = lambda: self.results.__setitem__(position, interrupted(call))
+        gate.report = report
         try:
             self._record(position, gate.remembered(await invocation.run(call, plan.handles)))
         finally:
-            # A failure's traceback holds the invocation, which must not lead back to the result.
-            invocation.on_start = None
+            # A failure's traceback holds the gate, which must not lead back to the result.
+            gate.report = None
 
     def _record(self, position: int, result: ToolResult) -> None:
         call = self._plan.calls[position]

@@ -7,7 +7,7 @@ import difflib
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -20,7 +20,7 @@ from ._context import Site, ToolContext, Within
 from ._errors import ToolFailure
 from ._gate import Gate
 from ._handles import Handles, check_unused
-from ._middleware import Middleware, invalid_arguments
+from ._middleware import Middleware, Next, invalid_arguments
 from ._output import ANY_VALUE, encode_output
 from ._permissions import Card, Wallet
 from ._policy import ToolPolicy
@@ -40,8 +40,6 @@ class Invocation:
     tools: Mapping[str, AnyTool[Any]]
     gate: Gate
     progress: trio.MemorySendChannel[object] | None
-    on_start: Callable[[], None] | None = None
-    """Called once code that could take effect is about to run."""
 
     async def run(
         self, call: ToolCall, handles: Handles, visited: tuple[str, ...] = ()
@@ -68,8 +66,9 @@ class Invocation:
         try:
             # The tool's own predicate knows only the handler's arguments.
             marked = shape is tool.shapes[-1] and tool.needs_approval
-            if (refusal := await self.gate.check(call, shape, marked)) is not None:
-                return refusal
+            if isinstance(admitted := await self.gate.admit(call, shape, marked), Failure):
+                return admitted
+            call = admitted
             if depth < len(shared):
                 layer = shared[depth].middleware
                 env = shared[depth].env.under_policy_of(self.env)
@@ -85,9 +84,7 @@ class Invocation:
                     return await self.run(forwarded, passed, visited)
                 return await self._hop(tool, depth + 1, visited, forwarded, passed)
 
-            return await self._run_middleware(
-                layer, env, Site(tool, call, handles, self.gate), next
-            )
+            return await self._run_middleware(layer, env, Site(tool, call, handles), next)
         except Exception as error:
             return _failure_of(tool, error)
         except BaseExceptionGroup as group:
@@ -98,9 +95,9 @@ class Invocation:
             raise rest from None
 
     async def _run_middleware(
-        self, layer: Middleware[Any], env: Env[Any], site: Site, next: Any
+        self, layer: Middleware[Any], env: Env[Any], site: Site, next: Next
     ) -> ToolResult:
-        self._start()
+        self.gate.start()
         with Reporter(self.progress, Timer(None)) as emit:
             async with open_scope() as scope:
                 ctx: ToolContext[Any] = ToolContext(env, layer.requires, scope, site, emit)
@@ -125,7 +122,8 @@ class Invocation:
         timer = Timer(tool.timeout)
         with timer.scope:
             if not tool.takes_context:
-                return _encode(tool, await self._call(tool, timer, args, keywords), tool.output)
+                value = await self._call(tool, call, timer, args, keywords)
+                return _encode(tool, value, tool.output)
             env = self.env.with_policy(Within(call))
             if cards := [handle for handle in handles.values() if isinstance(handle, Card)]:
                 env = env.with_policy(Wallet(*cards))
@@ -133,26 +131,27 @@ class Invocation:
             with Reporter(self.progress, timer) as emit:
                 async with open_scope() as scope:
                     ctx: ToolContext[Any] = ToolContext(env, tool.services, scope, site, emit)
-                    value = await self._call(tool, timer, (ctx, *args), keywords)
+                    value = await self._call(tool, call, timer, (ctx, *args), keywords)
             return _encode(tool, value, tool.output)
         return Failure("timeout", f"No result within {tool.timeout:g} s. It may have taken effect.")
 
     async def _call(
-        self, tool: LocalTool[Any], timer: Timer, args: tuple[Any, ...], keywords: dict[str, Any]
+        self,
+        tool: LocalTool[Any],
+        call: ToolCall,
+        timer: Timer,
+        args: tuple[Any, ...],
+        keywords: dict[str, Any],
     ) -> object:
         try:
             if tool.is_async:
-                self._start()
+                self.gate.start(call)
                 return await tool.handler(*args, **keywords)
             work = functools.partial(tool.handler, *args, **keywords)
-            value = await run_in_thread(work, timer, self._start)
+            value = await run_in_thread(work, timer, functools.partial(self.gate.start, call))
             return await value if inspect.isawaitable(value) else value
         except SystemExit as error:  # argparse's answer to a model's bad arguments
             raise RuntimeError(f"The tool raised {error!r}") from error
-
-    def _start(self) -> None:
-        if self.on_start is not None:
-            self.on_start()
 
     def _refusal(self, call: ToolCall, tool: AnyTool[Any] | None) -> Failure:
         if tool is not None:

@@ -11,7 +11,7 @@ from uaifx.llm import Failure, ToolCall, ToolResult
 
 from ._context import ToolContext, context_services
 from ._handles import Handles
-from .schema import Codec, SchemaMismatch, codec_for
+from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R")
@@ -67,6 +67,8 @@ class Middleware(Generic[Needs]):
         `parameters` raises `ShapeMismatch`. `description` replaces the tool's.
         """
         outer, inner = codec_for(presented), codec_for(parameters)
+        if any(codec.schema.get("type") != "object" for codec in (outer, inner)):
+            raise UnsupportedType(f"Both shapes of {name} must be classes with fields.")
 
         async def handle(ctx: ToolContext[R], call: ToolCall, next: Next) -> ToolResult:
             async def typed_next(arguments: Inner) -> ToolResult:

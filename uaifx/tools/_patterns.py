@@ -4,16 +4,16 @@ A value may have several readings: the items of a list, or `~` with and without 
 allow rule needs all of them to match and a deny rule any, so doubt always ends in a denial.
 """
 
-import os
-import re
+import inspect
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from pathlib import PurePath
 from typing import TypeAlias
 
 import attrs
 
 from uaifx.llm import Json
+
+from ._paths import PathGlob
 
 
 @attrs.frozen
@@ -26,42 +26,6 @@ class Glob:
         yield fnmatchcase(text, self.pattern)
 
 
-@attrs.frozen(init=False)
-class PathGlob:
-    """Matches a path after `..` and symbolic links are resolved.
-
-    `*` stays within one name, and `**` is any number of names, including none. Relative paths
-    start at `base`, which must be where the tool starts them; it defaults to the working folder.
-    """
-
-    pattern: str
-    base: str | None
-
-    def __init__(
-        self, pattern: str | os.PathLike[str], *, base: str | os.PathLike[str] | None = None
-    ) -> None:
-        self.__attrs_init__(os.fspath(pattern), None if base is None else os.path.abspath(base))
-
-    def _verdicts(self, text: str, denying: bool) -> Iterator[bool]:
-        wanted = self._resolved_pattern()
-        # Some tools tidy `..` away before the system follows any link.
-        for reading in {text, os.path.expanduser(text), os.path.normpath(text)}:
-            path = os.path.join(self.base or os.getcwd(), reading)
-            names = PurePath(os.path.realpath(path)).parts
-            yield _names_match(wanted, names)
-            if denying:  # the file system may ignore case, and a link may be what is denied
-                for alias in (names, PurePath(os.path.abspath(path)).parts):
-                    yield _names_match(_folded(wanted), _folded(alias))
-
-    def _resolved_pattern(self) -> tuple[str, ...]:
-        names = PurePath(os.path.expanduser(self.pattern)).parts
-        if names[:1] == ("**",):
-            return names
-        fixed = next((at for at, name in enumerate(names) if "*" in name), len(names))
-        start = os.path.realpath(os.path.join(self.base or os.getcwd(), *names[:fixed]))
-        return (*PurePath(start).parts, *names[fixed:])
-
-
 Pattern: TypeAlias = Glob | PathGlob | Callable[[Json], bool] | str | int | float | bool | None
 """A plain value matches only itself. A function is given the whole JSON value."""
 
@@ -72,14 +36,23 @@ def checked(name: str, pattern: Pattern) -> Pattern:
             f"{name}={pattern!r} would match only that very text. Write PathGlob(...) for a file "
             "path, or Glob(...) for other text."
         )
-    if not (isinstance(pattern, Glob | PathGlob | str | int | float | None) or callable(pattern)):
-        raise TypeError(f"{name}= takes a Glob, a PathGlob, a function or a plain value.")
+    is_value = isinstance(pattern, Glob | PathGlob | str | int | float | None)
+    if not (is_value or is_predicate(pattern)):
+        raise TypeError(f"{name}= takes a Glob, a PathGlob, a sync function or a plain value.")
     return pattern
 
 
-def matches(pattern: Pattern, arguments: Json, path: list[str], *, denying: bool) -> bool:
-    """Whether the argument at `path` matches. One that is absent matches nothing."""
-    verdicts = _verdicts(pattern, arguments, path, denying)
+def is_predicate(function: object) -> bool:
+    """Calling a class or an async function gives something true, whatever it is asked."""
+    return callable(function) and not (
+        isinstance(function, type)
+        or any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    )
+
+
+def matches(pattern: Pattern, arguments: Json, key: str, *, denying: bool) -> bool:
+    """Whether the argument `key`, such as `a.b`, matches. One that is absent matches nothing."""
+    verdicts = _verdicts(pattern, arguments, key.split("."), denying)
     return any(verdicts) if denying else all(verdicts)
 
 
@@ -92,34 +65,16 @@ def _verdicts(pattern: Pattern, value: Json, path: list[str], denying: bool) -> 
         for item in value:
             yield from _verdicts(pattern, item, path, denying)
     elif path:
-        if isinstance(value, dict) and path[0] in value:
-            yield from _verdicts(pattern, value[path[0]], path[1:], denying)
-        else:
+        # A field's own name may have dots in it.
+        splits = [(".".join(path[:at]), path[at:]) for at in range(1, len(path) + 1)]
+        found = [split for split in splits if isinstance(value, dict) and split[0] in value]
+        if not found:
             yield False
+        for name, rest in found:
+            yield from _verdicts(pattern, value[name], rest, denying)
     elif not isinstance(pattern, Glob | PathGlob):
         yield value == pattern and isinstance(value, bool) == isinstance(pattern, bool)
-    elif isinstance(value, str) and "\0" not in value and not _too_long(pattern, value):
+    elif isinstance(value, str) and "\0" not in value:
         yield from pattern._verdicts(value, denying)
     else:
         yield denying and value is not None
-
-
-def _too_long(pattern: Glob | PathGlob, text: str) -> bool:
-    return isinstance(pattern, PathGlob) and len(text) > 4096  # no system opens such a path
-
-
-def _folded(names: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(name.casefold() for name in names)
-
-
-def _names_match(wanted: tuple[str, ...], names: tuple[str, ...]) -> bool:
-    reached = {0}
-    for piece in wanted:
-        if piece == "**":
-            reached = set(range(min(reached), len(names) + 1))
-        else:
-            glob = re.sub(r"[\[?]", r"[\g<0>]", piece)  # only * is special in a path
-            reached = {at + 1 for at in reached if at < len(names) and fnmatchcase(names[at], glob)}
-        if not reached:
-            return False
-    return len(names) in reached

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 import attrs
 
 from uaifx.effect import Policy
-from uaifx.llm import JsonObject
+from uaifx.llm import Json
 
 from ._handles import Handle
 from ._patterns import Pattern, checked, matches
@@ -20,9 +20,11 @@ class Rule:
     tool: str
     arguments: Mapping[str, Pattern] = attrs.field(hash=False)
 
-    def covers(self, name: str, arguments: JsonObject) -> bool:
+    def covers(self, name: str, arguments: Json) -> bool:
         return fnmatchcase(name, self.tool) and all(
-            matches(pattern, arguments, key.split("."), denying=self.denying)
+            self.denying
+            if arguments is None
+            else matches(pattern, arguments, key, denying=self.denying)
             for key, pattern in self.arguments.items()
         )
 
@@ -49,7 +51,7 @@ class _Grant:
             yield grant
             grant = grant.parent
 
-    def allows(self, name: str, arguments: JsonObject) -> bool:
+    def allows(self, name: str, arguments: Json) -> bool:
         allowing = [rule for rule in self.rules if not rule.denying]
         if self.revoked or not allowing:
             return not self.revoked and self.parent is not None
@@ -98,7 +100,8 @@ class Wallet(Policy):
             raise TypeError('A wallet takes cards, as in Wallet(Card(allow("search"))).')
         self.cards = cards
 
-    def permits(self, name: str, arguments: JsonObject) -> bool:
+    def permits(self, name: str, arguments: Json) -> bool:
+        """`arguments` is None where they cannot be known, so that only rules by name allow."""
         lineages = [[*card._grant.lineage()] for card in self.cards]
         rules = (rule for lineage in lineages for grant in lineage for rule in grant.rules)
         if any(rule.denying and rule.covers(name, arguments) for rule in rules):

@@ -1,9 +1,9 @@
 """An environment's policy, as far as it concerns tools."""
 
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from uaifx.effect import Env
-from uaifx.llm import JsonObject, ToolCall, ToolDescriptor
+from uaifx.llm import Json, ToolCall, ToolDescriptor
 
 from ._middleware import Installed
 from ._permissions import Wallet
@@ -19,11 +19,24 @@ class ToolPolicy:
         self.requirements = env.policies(RequireApproval)
         self.approver = next(iter(env.policies(Approver)), None)
 
-    def permits(self, name: str, arguments: JsonObject) -> bool:
+    def permits(self, name: str, arguments: Json) -> bool:
         return all(wallet.permits(name, arguments) for wallet in self.wallets)
 
     def offers(self, hosted: ToolDescriptor) -> bool:
-        """Whether a provider tool may be offered. Only its name is known beforehand."""
-        call = ToolCall("", hosted.name)
-        needs_approval = any(rule.predicate(call) for rule in self.requirements)
-        return not needs_approval and self.permits(hosted.name, {})
+        """Whether a provider tool may be offered, which must not depend on its arguments."""
+        call = ToolCall("", hosted.name, cast(Json, _Unknown()))
+        try:
+            if any(rule.predicate(call) for rule in self.requirements):
+                return False
+        except Exception:  # the predicate wanted the arguments
+            return False
+        return self.permits(hosted.name, None)
+
+
+class _Unknown:
+    """Stands for the arguments of a provider tool. Any look at it raises."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError("The arguments of a provider tool are not known beforehand.")
+
+    __bool__ = __eq__ = __repr__ = _refuse

@@ -3,17 +3,18 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Literal
 
 import attrs
 import trio
 
 from uaifx.effect import Policy
-from uaifx.llm import Failure, Json, JsonObject, StorageError, ToolCall, ToolResult
+from uaifx.llm import Json, JsonObject, ToolCall
 
 from ._errors import ToolValidationError
 from ._output import ANY_VALUE
+from ._patterns import is_predicate
 from .schema import SchemaMismatch, codec_from_schema
 
 
@@ -80,17 +81,20 @@ def fingerprint(call: ToolCall) -> str:
 class Asked:
     """A `question` whose call is waiting for `reply` right now."""
 
-    __slots__ = ("_answer", "_validate", "closed", "question")
+    __slots__ = ("_answer", "_id", "_validate", "closed", "question")
 
     def __init__(self, question: Question, validate: Callable[[Answer], object]) -> None:
         self.question = question
         self.closed = trio.Event()
         """Set once it was answered or deferred, or its call was cancelled."""
+        self._id = question.id
         self._validate = validate
         self._answer: Answer | None = None
 
     def reply(self, answer: Answer) -> None:
         """Raises if `answer` does not fit, and the call waits on. Once closed, it does nothing."""
+        if self.question.id != self._id:
+            raise ValueError("A question's arguments cannot be edited. Deny it, with a reason.")
         self._validate(self.question.checked(answer))
         if not self.closed.is_set():
             self._answer = answer
@@ -110,6 +114,10 @@ class Approver(Policy):
 
     channel: trio.abc.SendChannel[Asked]
 
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.channel, trio.abc.SendChannel):
+            raise TypeError("An Approver takes the sending end of trio.open_memory_channel(0).")
+
 
 @attrs.frozen
 class RequireApproval(Policy):
@@ -117,57 +125,6 @@ class RequireApproval(Policy):
 
     predicate: Callable[[ToolCall], bool]
 
-
-@attrs.frozen
-class Suspension:
-    """What a `pending` result remembers. It is stored in the history."""
-
-    questions: tuple[Question, ...] = ()
-    approved: tuple[str, ...] = ()
-    """Fingerprints of the forms of this call that were approved before."""
-    state: Json = None
-    """What the tool gave to `ctx.suspend`."""
-
-    @staticmethod
-    def of(result: ToolResult) -> "Suspension | None":
-        if not (isinstance(result, Failure) and result.kind == "pending"):
-            return None
-        if (data := result.suspension) is None:
-            return Suspension()
-        try:
-            questions = tuple(
-                Question(q["kind"], ToolCall(**q["call"]), q["answer_schema"], q["nonce"])
-                for q in data["questions"]
-            )
-            return Suspension(questions, tuple(data["approved"]), data["state"])
-        except (KeyError, TypeError) as error:
-            raise StorageError(f"The pending call {result.call_id} is damaged: {error}") from None
-
-    def to_json(self) -> JsonObject:
-        questions = [
-            {
-                "kind": q.kind,
-                "call": {"id": q.call.id, "name": q.call.name, "input": q.call.input},
-                "answer_schema": q.answer_schema,
-                "nonce": q.nonce,
-            }
-            for q in self.questions
-        ]
-        return {"questions": questions, "approved": [*self.approved], "state": self.state}
-
-
-def questions_in(results: Iterable[ToolResult]) -> tuple[Question, ...]:
-    suspensions = filter(None, map(Suspension.of, results))
-    return tuple(question for suspension in suspensions for question in suspension.questions)
-
-
-def check_answers(results: Iterable[ToolResult], answers: Iterable[Answer]) -> None:
-    """Raise unless each answer fits one open question, and no two share one."""
-    open_questions = {question.id: question for question in questions_in(results)}
-    for answer in answers:
-        if (question := open_questions.pop(answer.question_id, None)) is None:
-            raise ValueError(
-                f"No open question has the id {answer.question_id!r}. It was answered already, "
-                "its call has changed, or the history has moved on."
-            )
-        question.checked(answer)
+    def __attrs_post_init__(self) -> None:
+        if not is_predicate(self.predicate):
+            raise TypeError("RequireApproval takes a sync function of a ToolCall.")

@@ -17,7 +17,8 @@ from ._handles import NO_HANDLES, Handles, check_unused
 from ._middleware import Middleware
 from ._permissions import Wallet
 from ._policy import ToolPolicy
-from ._questions import Answer, RequireApproval, Suspension, check_answers
+from ._questions import Answer, RequireApproval
+from ._suspension import Suspension, check_answers
 from ._tool import AnyTool, LocalTool, ProviderTool, Tool
 
 if TYPE_CHECKING:
