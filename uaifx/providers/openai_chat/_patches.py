@@ -4,10 +4,11 @@ import re
 
 import attrs
 
-from uaifx.llm import ForceTool, JsonObject, Message, Model, Reasoning, Request, ToolDescriptor
+from uaifx.llm import JsonObject, Message, Model, Reasoning, Request, ToolDescriptor
 from uaifx.wire import Patch, When
 
 from .._cache_points import CACHE_POINTS
+from .._claude import forces_a_call
 from .._history import PAIR_RESULTS, call_ids
 from .._repairs import (
     ASSISTANT_MEDIA,
@@ -26,10 +27,6 @@ def _model_family(pattern: str) -> When:
     """A model's quirks follow it to whichever host serves it."""
     family = re.compile(pattern, re.IGNORECASE)
     return lambda request: family.search(str(request.model)) is not None
-
-
-def is_forced(request: Request) -> bool:
-    return request.tool_choice == "required" or isinstance(request.tool_choice, ForceTool)
 
 
 def _wants_reasoning_content(request: Request) -> bool:
@@ -95,7 +92,7 @@ COMPATIBLE_PATCHES = (
         "deepseek.forced-call",
         reason="Thinking is on unless turned off, and cannot go with a forced call.",
         apply=lambda request: request.evolve(reasoning=request.reasoning or "none"),
-        when=lambda request: request.model.provider == "deepseek" and is_forced(request),
+        when=lambda request: request.model.provider == "deepseek" and forces_a_call(request),
     ),
     Patch.request(
         "ollama.no-calls",

@@ -15,11 +15,12 @@ from uaifx.llm import (
 )
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
+from .._claude import forces_a_call
 from .._content import system_text, without_none
 from .._openai import refuse_budget, schema_format, takes_breakpoints
 from ._decoder import ChatDecoder
 from ._messages import Dialect, chat_messages
-from ._patches import CHAT_PATCHES, COMPATIBLE_PATCHES, is_forced
+from ._patches import CHAT_PATCHES, COMPATIBLE_PATCHES
 
 _NO_HOSTED_TOOLS = ("deepseek", "ollama", "together", "vllm", "xai")
 _NO_FILES = (*_NO_HOSTED_TOOLS, "groq")
@@ -89,9 +90,9 @@ class CompatibleChat(ChatCompletions):
             _refuse_hosted_tools(request)
         if any(tool.provider and choice == ForceTool(tool.name) for tool in request.tools):
             raise UnsupportedError('A provider\'s tool cannot be forced by name. Use "required".')
-        if model.provider == "ollama" and is_forced(request):
+        if model.provider == "ollama" and forces_a_call(request):
             raise UnsupportedError(f"{model} cannot be forced to call a tool.")
-        if model.provider == "deepseek" and is_forced(request) and request.reasoning != "none":
+        if model.provider == "deepseek" and forces_a_call(request) and request.reasoning != "none":
             raise UnsupportedError(f"{model} cannot both reason and be forced to call a tool.")
         if model.provider == "deepseek" and request.output_schema:
             raise UnsupportedError(f"{model} cannot hold its answer to a schema.")
