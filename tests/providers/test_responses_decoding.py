@@ -1,14 +1,29 @@
 """What is made of the streams of Responses servers."""
 
 import json
+from contextlib import suppress
 
 import pytest
+import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.providers.responses_events import answer, call, end, message, reasoning, sent, streamed
 from tests.support.chat import DONE, event
-from tests.support.servers import DROP, Response
+from tests.support.servers import DROP, MemoryServer, Response
 from tests.support.turns import error_of, play, turn_of
-from uaifx import Citation, Image, TextDelta, Usage
+from uaifx import (
+    Citation,
+    Client,
+    Image,
+    TextDelta,
+    UnsupportedError,
+    Usage,
+    dump_history,
+    load_history,
+    user,
+)
+from uaifx.testing.strategies import json_values
 
 NAME = "responses-compatible:m"
 A, B = call("a", {"n": 1}), call("b", {"n": 2})
@@ -200,3 +215,32 @@ async def test_hosted_tools():
     assert turn.message.parts[2].output == {"outputs": logs}
     assert turn.message.parts[-1] == Image(b"png", "image/webp")
     assert (turn.finish, turn.tool_calls) == ("stop", ())
+
+
+def places(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from places(item)
+
+
+@settings(max_examples=150)
+@given(data=st.data())
+def test_a_damaged_stream_gives_a_model_error_or_a_turn_that_can_be_saved_and_sent(data):
+    search = {"type": "web_search_call", "id": "ws", "action": {}, "results": []}
+    image = {"type": "image_generation_call", "id": "ig", "result": "cG5n"}
+    cited = message("Hi.", annotations=[{"url": "u", "start_index": 0, "end_index": 1}], phase="p")
+    events = answer(reasoning("Hm.", encrypted_content="E"), search, image, cited, A)
+    chunks = [json.loads(one.removeprefix(b"data: ")) for one in events]
+    found = [*places(chunks)]
+    for _ in range(2):
+        holder, key = found[data.draw(st.integers(0, len(found) - 1))]
+        holder[key] = data.draw(json_values(max_leaves=2))
+    body = [b"data: %s\n\n" % json.dumps(chunk).encode() for chunk in chunks]
+
+    delivered, error = trio.run(play, body, NAME)
+    if error is None:
+        history = (user("Hi"), delivered[-1].turn.message)
+        assert load_history(dump_history(history)) == history
+        with suppress(UnsupportedError):  # an image of a type that nobody takes
+            assert Client().prepare(MemoryServer().request(NAME, messages=history)).target

@@ -12,6 +12,7 @@ from uaifx import (
     Document,
     ForceTool,
     Image,
+    Message,
     Ok,
     OutputSchema,
     Request,
@@ -168,7 +169,7 @@ def test_files_in_messages_and_results():
 )
 def test_cache_hints_go_to_models_that_take_breakpoints(id, count):
     result = tool_result(CALL, 1)
-    hinted = type(result)("tool", [*result.parts, CacheHint()])
+    hinted = Message("tool", [*result.parts, CacheHint()])
     history = [user("Hi", CacheHint(), "there"), assistant(CALL), hinted]
     sent = prepare(f"openai:{id}", system=["Rules.", CacheHint()], messages=history).target
     assert str(sent).count("'prompt_cache_breakpoint': {'mode': 'explicit'}") == count
