@@ -7,19 +7,29 @@ from typing import TYPE_CHECKING, Self
 
 import attrs
 
-from uaifx.effect import Env, Schedule, Secret
+from uaifx.effect import Schedule, Secret
 from uaifx.llm import (
+    BaseLanguageModel,
     Capabilities,
-    LanguageModel,
     Limits,
     Model,
     Request,
-    Turn,
     UnsupportedError,
-    complete_turn,
 )
 from uaifx.providers import PROVIDERS, built_in_adapter, provider_defaults
-from uaifx.wire import Adapter, Exchange, Http, Patch, Prepared, Timeouts, TurnStream, open_http
+from uaifx.wire import (
+    Adapter,
+    Auth,
+    Exchange,
+    Http,
+    Patch,
+    Prepared,
+    Timeouts,
+    TurnStream,
+    UnsafeAdapter,
+    UnsafeTurnStream,
+    open_http,
+)
 
 if TYPE_CHECKING:
     import httpx
@@ -54,13 +64,14 @@ def model(
     return attrs.evolve(made, protocol=protocol)
 
 
-class Client:
+class Client(BaseLanguageModel):
     """A `LanguageModel` for every provider. Open one with `async with` and share it among tasks.
 
     `adapters` add to the built-in ones, or replace those with the same id. `transport` is any
     httpx transport, and is closed with the client; without one, `ssl_context` replaces the default
     certificates. `retry` spaces the attempts after a transient failure, as long as no event has
-    been delivered; None turns them off.
+    been delivered; None turns them off. With `restart`, they go on after that, each announced by
+    a `TurnReset`.
     """
 
     def __init__(
@@ -70,6 +81,7 @@ class Client:
         patches: Iterable[Patch] = (),
         transport: "httpx.AsyncBaseTransport | None" = None,
         retry: Schedule | None = _DEFAULT_RETRY,
+        restart: bool = False,
         timeouts: Timeouts = _DEFAULT_TIMEOUTS,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
@@ -82,7 +94,10 @@ class Client:
         self._adapters = {adapter.id: adapter for adapter in adapters}
         self._patches = tuple(patches)
         self._retry = retry or ()
+        self._restart = restart
         self._timeouts = timeouts
+        # A transport that answers by itself, as a replaying `Recorder` does, can say so.
+        self._needs_credentials = getattr(transport, "needs_credentials", True)
         self._open_http = functools.partial(open_http, transport, timeouts, ssl_context)
         self._http: Http | None = None
 
@@ -97,11 +112,6 @@ class Client:
         if http is not None:
             await http.aclose()
 
-    @property
-    def env(self) -> Env[LanguageModel]:
-        """An environment whose `LanguageModel` is this client."""
-        return Env.empty().bind(LanguageModel).to(self)
-
     def prepare(self, request: Request) -> Prepared:
         """What would be sent. It needs no key, and the client need not be open."""
         return self._adapter(request.model).prepare(request, self._patches)
@@ -114,14 +124,16 @@ class Client:
         if self._http is None:
             raise RuntimeError("Open the client first: `async with Client() as client`.")
         adapter = self._adapter(request.model)
+        if not (self._needs_credentials or isinstance(adapter, UnsafeAdapter)):
+            # Nothing is looked up or signed. A key that is at hand goes along, to be redacted.
+            adapter = attrs.evolve(adapter, auth=Auth.bearer())
+            request = request.evolve(model=attrs.evolve(request.model, key_required=False))
         prepared = adapter.prepare(request, self._patches)
+        delays = iter(self._retry)
+        if isinstance(adapter, UnsafeAdapter):
+            return UnsafeTurnStream(adapter, prepared, self._timeouts, delays, self._restart)
         attempt = functools.partial(Exchange, self._http, adapter, prepared, self._timeouts)
-        return TurnStream(prepared, attempt, iter(self._retry))
-
-    async def generate(self, request: Request) -> Turn:
-        """The whole turn. Cancelling it closes the connection."""
-        async with self.stream(request) as events:
-            return await complete_turn(events)
+        return TurnStream(prepared, attempt, delays, self._restart)
 
     def _adapter(self, model: Model) -> Adapter:
         if model.protocol not in self._adapters:

@@ -88,3 +88,14 @@ def test_a_patch_that_returns_nothing_is_named(make):
     client = Client(patches=[make("oops", reason="", apply=lambda _: None)])
     with pytest.raises(TypeError, match=r"\.oops must return"):
         client.prepare(REQUEST)
+
+
+def test_a_patch_that_only_reorders_a_schema_takes_effect():
+    def reverse(tool):
+        return attrs.evolve(tool, parameters=dict(reversed(tool.parameters.items())))
+
+    prepared = Client(patches=[Patch.tool_schema("flip", reason="", apply=reverse)]).prepare(
+        REQUEST
+    )
+    assert [*prepared.target["tools"][0]["function"]["parameters"]] == ["properties", "type"]
+    assert prepared.patch_trace == ("tool-schema.flip",)

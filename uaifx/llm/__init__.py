@@ -26,9 +26,10 @@ from ._events import (
     TextDelta,
     ToolCallDelta,
     TurnComplete,
+    TurnReset,
 )
 from ._json import MAX_DEPTH, Json, JsonObject, decode_json, encode_json, nests_too_deeply
-from ._language_model import LanguageModel, complete_turn, stream_turn
+from ._language_model import BaseLanguageModel, LanguageModel, complete_turn, stream_turn
 from ._memo import memoized
 from ._messages import Message, Role, answering, assistant, system, tool_call, tool_result, user
 from ._model import Capabilities, Limits, Model, names_credential
@@ -65,6 +66,7 @@ from ._turn import Finish, Turn, Usage
 __all__ = [
     "MAX_DEPTH",
     "AuthenticationError",
+    "BaseLanguageModel",
     "CacheHint",
     "Capabilities",
     "Change",
@@ -121,6 +123,7 @@ __all__ = [
     "ToolResult",
     "Turn",
     "TurnComplete",
+    "TurnReset",
     "UnsupportedError",
     "Usage",
     "answering",

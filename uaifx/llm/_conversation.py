@@ -11,13 +11,14 @@ from ._events import (
     TextDelta,
     ToolCallDelta,
     TurnComplete,
+    TurnReset,
 )
 from ._messages import Message
 from ._parts import Part, Reasoning, Text, ToolResult
 from ._request import Request
 from ._turn import Turn
 
-Change: TypeAlias = Literal["started", "extended", "completed", "finished", "ignored"]
+Change: TypeAlias = Literal["started", "extended", "completed", "finished", "reset", "ignored"]
 
 
 class Conversation:
@@ -43,13 +44,13 @@ class Conversation:
 
     def mutate(self, event: ModelEvent | object) -> Change:
         """Take in one event and say what it meant: a part was `started`, `extended` or
-        `completed`, or the turn `finished`. Other events, such as a tool's, are `ignored`.
+        `completed`, or the turn `finished` or was `reset`. Others, such as a tool's, are `ignored`.
 
         A model event after the end of a turn begins the next one.
         """
         if not isinstance(event, ModelEvent):
             return "ignored"
-        if self._turn is not None:
+        if self._turn is not None or type(event) is TurnReset:
             self._growing, self._complete, self._turn = {}, {}, None
         match event:
             case (
@@ -66,6 +67,8 @@ class Conversation:
             case TurnComplete(turn):
                 self._turn = turn
                 return "finished"
+            case TurnReset():
+                return "reset"
 
     @property
     def message(self) -> Message:

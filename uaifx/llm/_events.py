@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 import attrs
 
+from ._errors import ErrorKind
 from ._parts import Part
 from ._turn import Turn
 
@@ -45,4 +46,14 @@ class TurnComplete:
     turn: Turn
 
 
-ModelEvent: TypeAlias = TextDelta | ReasoningDelta | ToolCallDelta | PartComplete | TurnComplete
+@attrs.frozen
+class TurnReset:
+    """The turn failed and starts again: discard its events so far. Only with `restart=True`."""
+
+    kind: ErrorKind
+    reason: str
+
+
+ModelEvent: TypeAlias = (
+    TextDelta | ReasoningDelta | ToolCallDelta | PartComplete | TurnComplete | TurnReset
+)

@@ -1,5 +1,6 @@
 """The service that answers requests."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
@@ -27,6 +28,25 @@ async def complete_turn(events: AsyncIterable[ModelEvent]) -> Turn:
         if isinstance(event, TurnComplete):
             return event.turn
     raise IncompleteError("The model's events ended before its turn did.")
+
+
+class BaseLanguageModel(ABC):
+    """A `LanguageModel` that gets `env` and `generate` from its `stream`."""
+
+    @abstractmethod
+    def stream(
+        self, request: Request, /
+    ) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]: ...
+
+    @property
+    def env(self) -> Env[LanguageModel]:
+        """An environment in which this is the `LanguageModel`."""
+        return Env.empty().bind(LanguageModel).to(self)
+
+    async def generate(self, request: Request) -> Turn:
+        """The whole turn. Cancelling it stops the model."""
+        async with self.stream(request) as events:
+            return await complete_turn(events)
 
 
 _NEEDS_MODEL = Requirements([LanguageModel], "stream_turn")

@@ -7,9 +7,8 @@ from typing import Self, TypeAlias
 
 import trio
 
-from uaifx.effect import Env
 from uaifx.llm import (
-    LanguageModel,
+    BaseLanguageModel,
     Message,
     Model,
     ModelEvent,
@@ -34,7 +33,7 @@ Reply: TypeAlias = (
 """What the model says in one turn. An exception is raised, after whatever stands before it."""
 
 
-class ScriptedModel:
+class ScriptedModel(BaseLanguageModel):
     """A `LanguageModel` that streams `replies`, one for each request.
 
     A reply may be a function of the request. If the last one is, it answers all later requests.
@@ -46,10 +45,6 @@ class ScriptedModel:
     def __init__(self, *replies: Reply | Callable[[Request], Reply]) -> None:
         self._replies = deque(replies)
         self.requests: list[Request] = []
-
-    @property
-    def env(self) -> Env[LanguageModel]:
-        return Env.empty().bind(LanguageModel).to(self)
 
     def stream(self, request: Request) -> "_Playback":
         self.requests.append(request)

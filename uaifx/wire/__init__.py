@@ -13,7 +13,9 @@ from ._patch import Patch, When
 from ._pool import open_http
 from ._prepared import Prepared
 from ._protocol import Decoder, Protocol, encoded_once, token_count
-from ._turn_stream import TurnStream
+from ._proxy import proxy_for
+from ._turn_stream import TurnStream, retry_delay
+from ._unsafe import Send, UnsafeAdapter, UnsafeTurnStream
 from ._writer import CallDraft, ReasoningDraft, TextDraft, TurnWriter
 
 __all__ = [
@@ -32,11 +34,14 @@ __all__ = [
     "Prepared",
     "Protocol",
     "ReasoningDraft",
+    "Send",
     "ServerSentEvents",
     "TextDraft",
     "Timeouts",
     "TurnStream",
     "TurnWriter",
+    "UnsafeAdapter",
+    "UnsafeTurnStream",
     "When",
     "check_frame_size",
     "encoded_once",
@@ -45,5 +50,7 @@ __all__ = [
     "open_http",
     "parse_body",
     "provider_error",
+    "proxy_for",
+    "retry_delay",
     "token_count",
 ]

@@ -1,6 +1,7 @@
 """A provider, put together from four independent choices."""
 
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -15,6 +16,9 @@ from ._http import HttpRequest
 from ._patch import Patch, PatchRun
 from ._prepared import Prepared
 from ._protocol import Protocol
+
+if TYPE_CHECKING:
+    from ._unsafe import Streamer
 
 _COMMON_HEADERS = {
     "content-type": "application/json",
@@ -45,6 +49,23 @@ class Adapter:
     ) -> "Adapter":
         return Adapter(id, protocol, endpoint, auth, framing)
 
+    @staticmethod
+    def unsafe(
+        id: str, *, stream: "Streamer", base_url: str | None = None, key_variable: str | None = None
+    ) -> "Adapter":
+        """For a provider that does not fit the four axes, such as one behind a socket or an SDK.
+
+        `await stream(request, send)` is one attempt. It gets the patched request, awaits `send`
+        with each event up to `TurnComplete`, and is cancelled when the reader leaves. It should
+        raise `ModelError`s, which are redacted and retried as usual. `find_key(request.model)`
+        gives it the key, which is required if there is a `key_variable`.
+        """
+        from ._unsafe import NeutralProtocol, UnsafeAdapter
+
+        auth = Auth.bearer(key_variable) if key_variable else Auth.none()
+        endpoint = Endpoint(base_url, "")
+        return UnsafeAdapter(id, NeutralProtocol(), endpoint, auth, ServerSentEvents, stream=stream)
+
     def with_patches(self, *patches: Patch) -> "Adapter":
         return attrs.evolve(self, patches=self.patches + patches)
 
@@ -60,15 +81,11 @@ class Adapter:
         """A model of this provider. An outside adapter also goes in `Client(adapters=[...])`."""
         default = self.endpoint.base_url
         url = base_url or (default() if callable(default) else default)
-        if not url:
-            raise InvalidRequestError(
-                f"{self.id} needs a base URL, such as http://localhost:8000/v1."
-            )
         return Model(
             id,
             self.id,
             self.id,
-            checked_base_url(url),
+            self._checked_url(url),
             api_key=Secret(api_key) if isinstance(api_key, str) else api_key,
             key_variables=self.auth.variables,
             key_required=self.auth.required,
@@ -108,6 +125,13 @@ class Adapter:
         return Prepared(
             request, http.with_headers({**self.endpoint.headers, **request.headers}), run
         )
+
+    def _checked_url(self, url: str | None) -> str:
+        if not url:
+            raise InvalidRequestError(
+                f"{self.id} needs a base URL, such as http://localhost:8000/v1."
+            )
+        return checked_base_url(url)
 
 
 def _merged(target: JsonObject, options: JsonObject) -> JsonObject:

@@ -1,11 +1,12 @@
 """One attempt at one turn: send, read, release."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
 
-from uaifx.llm import ModelError, ModelEvent, ModelTimeoutError
+from uaifx.llm import Model, ModelError, ModelEvent, ModelTimeoutError
 
 from ._adapter import Adapter
 from ._failures import http_error, request_id_in
@@ -85,15 +86,20 @@ class Exchange:
         return await self._http.send(self._request)
 
     def _labelled(self, error: ModelError) -> ModelError:
-        message = self._request.redact(error.message)
-        if len(message) > _MAX_MESSAGE_CHARS:
-            message = message[:_MAX_MESSAGE_CHARS] + "..."
-        error.args = (message,)
-        error.provider = self._prepared.request.model.provider
         if self._response is not None:
-            request_id = request_id_in(self._response.headers) or error.request_id
-            error.request_id = request_id and self._request.redact(request_id)
-        return error
+            error.request_id = request_id_in(self._response.headers) or error.request_id
+        return label_error(error, self._prepared.request.model, self._request.redact)
+
+
+def label_error(error: ModelError, model: Model, redact: Callable[[str], str]) -> ModelError:
+    """Make `error` fit to show: with its provider, short, and without credentials."""
+    message = redact(error.message)
+    if len(message) > _MAX_MESSAGE_CHARS:
+        message = message[:_MAX_MESSAGE_CHARS] + "..."
+    error.args = (message,)
+    error.provider = model.provider
+    error.request_id = error.request_id and redact(error.request_id)
+    return error
 
 
 async def _refusal(response: HttpResponse) -> ModelError:

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 import httpx
 import trio
 
-from uaifx.effect import RELEASE_GRACE
+from uaifx.effect import RELEASE_GRACE, Secret
 from uaifx.llm import IncompleteError, InvalidRequestError, ModelTimeoutError, UnsupportedError
 
 from ._connection import connect_failure
@@ -34,7 +34,12 @@ class HttpxTransport:
                 request.url,
                 headers=request.wire_headers(),
                 content=request.body,
-                extensions={"timeout": self._timeouts, "trace": _HandshakeGuard().trace},
+                extensions={
+                    "timeout": self._timeouts,
+                    "trace": _HandshakeGuard().trace,
+                    # For a transport that records, since a header's name may not give them away.
+                    "uaifx.secrets": [v for v in request.headers.values() if isinstance(v, Secret)],
+                },
             )
         except (httpx.InvalidURL, UnicodeError):
             raise InvalidRequestError("The base URL must look like https://host/v1.") from None

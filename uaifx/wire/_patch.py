@@ -99,7 +99,7 @@ class PatchRun:
             patched = patch.apply(value)
             if patched is not value:
                 _check_type(patch, patched, type(value))
-                if patched != value:
+                if _differs(patched, value):
                     self.trace[patch.id] = patch.reason
                     value = patched
         return value
@@ -116,6 +116,15 @@ class PatchRun:
             if encode_json(value) != before:
                 self.trace[patch.id] = patch.reason
         return value
+
+
+def _differs(patched: object, value: object) -> bool:
+    if patched != value:
+        return True
+    # To a model, the order of a schema's properties matters, and 1 is not true.
+    if isinstance(patched, ToolDescriptor) and isinstance(value, ToolDescriptor):
+        return encode_json(patched.parameters) != encode_json(value.parameters)
+    return False
 
 
 def _check_type(patch: Patch, value: object, expected: type) -> None:

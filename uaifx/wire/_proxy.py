@@ -15,6 +15,11 @@ BAD_PROXY = (
 )
 
 
+def proxy_for(url: str) -> str | None:
+    """The URL of the proxy through which the default transport would reach `url`."""
+    return proxy_url(Address.of(urlsplit(url)))
+
+
 def proxy_url(address: Address) -> str | None:
     if _is_loopback(address.host):
         return None

@@ -3,19 +3,35 @@
 The reader's own task pulls events from the socket, so there is no task or queue in between.
 """
 
+import typing
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Self
 
 import trio
 
-from uaifx.llm import IncompleteError, ModelError, ModelEvent
+from uaifx.llm import IncompleteError, ModelError, ModelEvent, TurnReset
 
-from ._exchange import Exchange
 from ._prepared import Prepared
 
 MAX_RETRY_AFTER = 60.0
 _EVENTS_PER_CHECKPOINT = 64
+
+
+def retry_delay(error: ModelError, delays: Iterator[float]) -> float | None:
+    """The seconds to wait before another attempt, or None if there is to be none."""
+    asked = error.retry_after or 0.0
+    if not error.retryable or asked > MAX_RETRY_AFTER or (delay := next(delays, None)) is None:
+        return None
+    return max(delay, asked)
+
+
+class Attempt(typing.Protocol):
+    async def receive(self) -> list[ModelEvent]:
+        """The next events; none after `TurnComplete`."""
+        ...
+
+    async def aclose(self) -> None: ...
 
 
 class TurnStream:
@@ -31,17 +47,25 @@ class TurnStream:
         "_entered",
         "_exchange",
         "_given",
+        "_pause",
         "_ready",
+        "_restart",
         "prepared",
     )
 
     def __init__(
-        self, prepared: Prepared, attempt: Callable[[], Exchange], delays: Iterator[float]
+        self,
+        prepared: Prepared,
+        attempt: Callable[[], Attempt],
+        delays: Iterator[float],
+        restart: bool,
     ) -> None:
         self.prepared = prepared
         """Its `patch_trace` gains the stream patches as they take effect."""
         self._attempt = attempt
         self._delays = delays
+        self._restart = restart
+        self._pause: float | None = None
         self._exchange = attempt()
         self._ready: deque[ModelEvent] = deque()
         self._given = 0
@@ -84,15 +108,18 @@ class TurnStream:
 
     async def _receive(self) -> list[ModelEvent]:
         while True:
+            if self._pause is not None:
+                await trio.sleep(self._pause)
+                self._exchange, self._pause, self._given = self._attempt(), None, 0
             try:
                 return await self._exchange.receive()
             except ModelError as error:
                 # A new attempt starts from nothing, and would repeat what the reader has seen.
-                if self._given or not error.retryable:
+                if self._restart or not self._given:
+                    self._pause = retry_delay(error, self._delays)
+                if self._pause is None:
                     raise
-                asked, delay = error.retry_after or 0.0, next(self._delays, None)
-                if delay is None or asked > MAX_RETRY_AFTER:
-                    raise
+                reset = TurnReset(error.kind, str(error))
             await self._exchange.aclose()
-            await trio.sleep(max(delay, asked))
-            self._exchange = self._attempt()
+            if self._given:
+                return [reset]

@@ -1,0 +1,117 @@
+"""After a failure, ask another model or the same one."""
+
+from collections.abc import AsyncIterable, Callable, Iterable
+from contextlib import AbstractAsyncContextManager
+from typing import get_args
+
+import trio
+
+from uaifx.effect import Schedule, Secret
+from uaifx.llm import (
+    BaseLanguageModel,
+    ErrorKind,
+    LanguageModel,
+    Model,
+    ModelError,
+    ModelEvent,
+    Request,
+    TurnComplete,
+    names_credential,
+)
+from uaifx.wire import retry_delay
+
+from ._wrapper import Relay, Wrapper, checked_model
+
+UNAVAILABLE: frozenset[ErrorKind] = frozenset(
+    ["rate_limit", "quota", "overloaded", "server", "timeout", "connection", "incomplete"]
+)
+"""The kinds of error that say nothing against the request itself."""
+
+
+class Route(BaseLanguageModel):
+    """`inner`, with each request sent `to` another model and then passed through `adjust`.
+
+    Credentials among the request's headers do not follow it to another server.
+    """
+
+    def __init__(
+        self, inner: LanguageModel, to: Model, *, adjust: Callable[[Request], Request] | None = None
+    ) -> None:
+        self._inner = checked_model(inner)
+        self._to = to
+        self._adjust = adjust
+
+    def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
+        same_server = request.model.base_url == self._to.base_url
+        headers = {
+            name: value
+            for name, value in request.headers.items()
+            if same_server or not (names_credential(name) or isinstance(value, Secret))
+        }
+        request = request.evolve(model=self._to, headers=headers)
+        return self._inner.stream(self._adjust(request) if self._adjust else request)
+
+
+class Fallback(Wrapper):
+    """Asks `first` and then, after an error whose kind is in `on`, each alternative in turn.
+
+    An alternative is a `LanguageModel`, or a `Model` to reach through `first`. Once output has
+    begun an error is raised, unless `restart` allows a `TurnReset`. The error that ends it is
+    raised as itself, with a note for each one before it. A cancellation is never a failure.
+    """
+
+    def __init__(
+        self,
+        first: LanguageModel,
+        *alternatives: Model | LanguageModel,
+        on: Iterable[ErrorKind] = UNAVAILABLE,
+        restart: bool = False,
+    ) -> None:
+        self._models = [
+            checked_model(Route(first, one) if isinstance(one, Model) else one)
+            for one in (checked_model(first), *alternatives)
+        ]
+        self._on = frozenset(on)
+        if not self._on.issubset(get_args(ErrorKind)):
+            raise ValueError(f"on= takes a set of these kinds: {', '.join(get_args(ErrorKind))}.")
+        self._restart = restart
+
+    async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
+        notes: list[str] = []
+        while True:
+            try:
+                return await relay.attempt(self._models[len(notes)], request)
+            except ModelError as error:
+                too_late = relay.has_output and not self._restart
+                if too_late or error.kind not in self._on or len(notes) + 1 == len(self._models):
+                    for note in notes:
+                        error.add_note(note)
+                    raise
+                notes.append(f"Tried before it: {type(error).__name__}: {error}")
+                await relay.start_over(error)
+
+
+class Retry(Wrapper):
+    """Asks `inner` again after a retryable error, as a `Client` does by itself.
+
+    Once output has begun the error is raised, unless `restart` allows a `TurnReset`.
+    """
+
+    def __init__(self, inner: LanguageModel, schedule: Schedule, *, restart: bool = False) -> None:
+        if not isinstance(schedule, Schedule):
+            raise TypeError("Retry takes a Schedule, as in Schedule.fixed(1).take(3).")
+        self._inner = checked_model(inner)
+        self._schedule = schedule
+        self._restart = restart
+
+    async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
+        delays = iter(self._schedule)
+        while True:
+            try:
+                return await relay.attempt(self._inner, request)
+            except ModelError as error:
+                too_late = relay.has_output and not self._restart
+                if too_late or (delay := retry_delay(error, delays)) is None:
+                    raise
+                await relay.start_over(error)
+            await trio.sleep(delay)

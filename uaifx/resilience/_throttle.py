@@ -1,0 +1,60 @@
+"""One limit on concurrency and rate, for any number of tasks and models."""
+
+import math
+from collections import deque
+from contextlib import nullcontext
+
+import trio
+
+from uaifx.llm import BaseLanguageModel, LanguageModel, Request, TurnComplete
+
+from ._wrapper import Relay, Wrapper, checked_model
+
+
+class Throttle:
+    """At most `concurrency` turns at once, and `requests` starts in any `per` seconds.
+
+    Every model that it wraps draws on the same allowance, first come first served. A request
+    that is cancelled while it waits uses none of it. A slot is free again before the reader sees
+    `TurnComplete`, so tools and sub-agents never wait for their own caller.
+    """
+
+    def __init__(
+        self, *, concurrency: int | None = None, requests: int | None = None, per: float = 60.0
+    ) -> None:
+        counts = [count for count in (concurrency, requests) if count is not None]
+        if not counts or not all(isinstance(count, int) and count >= 1 for count in counts):
+            raise ValueError("Give concurrency=, requests= or both, as whole numbers from 1 up.")
+        if not 0 < per < math.inf:
+            raise ValueError(f"per is a number of seconds above 0, not {per}.")
+        self._slots = trio.Semaphore(concurrency) if concurrency else nullcontext()
+        self._queue = trio.StrictFIFOLock()
+        self._starts: deque[float] = deque(maxlen=requests)
+        self._per = per
+
+    def wrap(self, inner: LanguageModel) -> BaseLanguageModel:
+        return _Throttled(checked_model(inner), self)
+
+    async def _wait_for_rate(self) -> None:
+        starts = self._starts
+        if starts.maxlen is None:
+            return
+        async with self._queue:
+            if starts and starts[-1] > trio.current_time():  # the clock of an earlier `trio.run`
+                starts.clear()
+            if len(starts) == starts.maxlen:
+                await trio.sleep_until(starts[0] + self._per)
+            starts.append(trio.current_time())
+
+
+class _Throttled(Wrapper):
+    def __init__(self, inner: LanguageModel, throttle: Throttle) -> None:
+        self._inner = inner
+        self._throttle = throttle
+
+    async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
+        # The slot comes first. Requests that had passed the rate could pile up behind the slots,
+        # and then start together.
+        async with self._throttle._slots:
+            await self._throttle._wait_for_rate()
+            return await relay.attempt(self._inner, request)
