@@ -14,7 +14,7 @@ MISTAKES = {
     "run Go --max-steps 0": "1 or more",
     "run Go --temperature nan": "0 or more",
     "run Go --model groq:x": "Set GROQ_API_KEY",
-    "run Go --model nope:x": "one of deepseek",
+    "run Go --model nope:x": "deepseek, gemini, groq, local",
     "run Go --model openai-compatible:x": "Pass --base-url",
     "run Go --model llama3:8b --base-url http://127.0.0.1": "openai-compatible:llama3:8b",
     "run Go --base-url http://127.0.0.1": "--model openai-compatible:NAME",

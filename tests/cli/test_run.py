@@ -176,3 +176,19 @@ async def test_piped_chat_goes_on_after_failures():
     assert result.err.count("uaifx: ") == 2
     sent = " ".join(message["content"] for message in server.received[-1].body["messages"])
     assert sent.split() == ["a", "A", "b", "d"]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+async def test_a_restart_takes_back_the_lost_text(as_json):
+    options = ["--retries", "1", "--restart", *["--json"] * as_json]
+    async with socket_server([delta(content="Lost"), DROP], says("Kept")) as server:
+        result = await uaifx("run", "Go", *at(server), *options)
+    if as_json:
+        assert [line["type"] for line in result.lines[:3]] == [
+            "text_delta",
+            "turn_reset",
+            "text_delta",
+        ]
+    else:
+        assert result.out == "Kept\n"
+        assert result.err.startswith("The answer starts again: ")

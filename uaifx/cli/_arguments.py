@@ -3,17 +3,19 @@
 import argparse
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from uaifx.agents import DEFAULT_MAX_STEPS
+from uaifx.llm import Effort
 
 from ._errors import UsageError
 
 _EXAMPLES = """\
 examples:
   uaifx run --tools uaifx.cli.demo:toolkit "How many primes are below 250000?"
-  uaifx run --model openai-chat:gpt-4.1 - < question.txt > answer.txt
+  uaifx run --model openai:gpt-5 - < question.txt > answer.txt
   uaifx chat --model ollama:qwen3 --tools app:toolkit --history chat.json
+  uaifx prepare --model openai:gpt-5 --tools app:toolkit "Hello"
   uaifx tools app:toolkit
 """
 
@@ -66,6 +68,19 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     _add_agent_options(chat)
 
+    prepare = command(
+        "prepare",
+        "show the native request without sending it",
+        "Print the first request that `run` would send, redacted, and the patches that shaped it.\n"
+        "It needs no key, and sends, downloads and saves nothing.",
+    )
+    prepare.add_argument(
+        "prompt", nargs="?", metavar="PROMPT", help="as for run; optional with --history"
+    )
+    _add_model_options(prepare)
+    _add_tools_option(prepare)
+    prepare.add_argument("--history", metavar="FILE", help="the conversation so far")
+
     tools = command(
         "tools",
         "list tools with their schemas and requirements",
@@ -76,18 +91,18 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     args, extra = parser.parse_known_args(words)
     if extra:
-        unquoted = args.command == "run" and not any(word.startswith("-") for word in extra)
+        unquoted = "prompt" in args and not any(word.startswith("-") for word in extra)
         advice = ". Put the prompt in quotes" if unquoted else ""
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extra)}{advice}")
     return args
 
 
-def _add_agent_options(parser: argparse.ArgumentParser) -> None:
+def _add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     model = parser.add_argument_group("model")
     model.add_argument(
         "--model",
         metavar="PROVIDER:ID",
-        help="such as openai-chat:gpt-4.1, openai-compatible:NAME or local:FILE.gguf "
+        help="such as openai:gpt-5, openai-compatible:NAME or local:FILE.gguf "
         "(default: a small embedded model, downloaded once)",
     )
     model.add_argument("--base-url", metavar="URL", help="such as http://localhost:8000/v1")
@@ -99,11 +114,25 @@ def _add_agent_options(parser: argparse.ArgumentParser) -> None:
         "--temperature", type=_at_least(0, float), metavar="T", help="the sampling temperature"
     )
     model.add_argument(
+        "--reasoning",
+        type=_reasoning,
+        metavar="EFFORT",
+        help=f"{', '.join(get_args(Effort))}, or a budget in tokens",
+    )
+    return model
+
+
+def _add_agent_options(parser: argparse.ArgumentParser) -> None:
+    model = _add_model_options(parser)
+    model.add_argument(
         "--retries",
         type=_at_least(0, int),
         default=3,
         metavar="N",
         help="further attempts after a transient failure (default: %(default)s)",
+    )
+    model.add_argument(
+        "--restart", action="store_true", help="also retry an answer that has begun, from its start"
     )
     agent = parser.add_argument_group("agent")
     _add_tools_option(agent)
@@ -136,6 +165,16 @@ def _add_tools_option(parser: argparse._ActionsContainer) -> None:
         default=[],
         metavar="MODULE:ATTR",
         help="a Toolkit, a Tool or a list of them; MODULE may be a path to a .py file; repeatable",
+    )
+
+
+def _reasoning(text: str) -> str | int:
+    if text in get_args(Effort):
+        return text
+    if text.isdecimal():
+        return int(text)
+    raise argparse.ArgumentTypeError(
+        f"expected {', '.join(get_args(Effort))} or a number of tokens, not {text!r}"
     )
 
 

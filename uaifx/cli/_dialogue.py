@@ -12,14 +12,14 @@ from uaifx.agents import AgentState, Outcome, agent
 from uaifx.client import Client
 from uaifx.effect import Env, Layer, Requirements, Schedule, service
 from uaifx.integrations.local import LocalModel, LocalModelError, local_model
-from uaifx.llm import ContentFilterError, ContextLengthError, LanguageModel, Model, Request, to_json
+from uaifx.llm import ContentFilterError, ContextLengthError, LanguageModel, Model, to_json
 from uaifx.tools import Toolkit
 
 from ._download import DownloadView
 from ._errors import CommandError, UsageError, as_command_error, crash
 from ._history import HistoryFile
 from ._loading import load_layer, load_toolkit
-from ._models import Embedded, choose_model
+from ._models import Embedded, build_request, choose_model
 from ._output import Output
 from ._screen import Screen
 from ._views import JsonView, PersonView, View
@@ -48,6 +48,12 @@ class Plan:
     toolkit: Toolkit[Any]
     layers: list[tuple[str, Layer[Any, Any]]]
     file: HistoryFile | None
+
+    @property
+    def text_may_not_last(self) -> bool:
+        """Whether a turn's text may turn out to lead up to a call, or be taken back by a reset."""
+        own_model = any(LanguageModel in layer.provides for _, layer in self.layers)
+        return bool(self.toolkit) or self.args.restart or own_model
 
 
 def make_plan(args: Namespace) -> Plan:
@@ -84,7 +90,9 @@ class Dialogue:
         self._view: View = (
             JsonView(screen.output)
             if plan.args.json
-            else PersonView(screen, has_tools=bool(plan.toolkit), verbose=plan.args.verbose)
+            else PersonView(
+                screen, text_may_not_last=plan.text_may_not_last, verbose=plan.args.verbose
+            )
         )
 
     async def ask(self, prompt: str) -> None:
@@ -93,14 +101,7 @@ class Dialogue:
         However it ends, cancellation included, the history is kept and saved.
         """
         args = self._plan.args
-        request = Request(
-            self.model,
-            system=args.system,
-            messages=self.history,
-            prompt=prompt,
-            max_tokens=args.max_tokens,
-            temperature=args.temperature,
-        )
+        request = build_request(args, self.model, self.history, prompt)
         task = agent(request, self._plan.toolkit, max_steps=args.max_steps)
         state = None
         try:
@@ -137,6 +138,7 @@ class Dialogue:
 async def open_dialogue(plan: Plan, output: Output) -> AsyncIterator[Dialogue]:
     screen = Screen(output)
     retry = Schedule.exponential(1.0).jittered().take(plan.args.retries)
+    client = Client(retry=retry, restart=plan.args.restart)
     layers: list[tuple[str | None, Layer[Any, Any]]] = list(plan.layers)
     if isinstance(plan.model, Embedded):
         # As late as it can be, so that a broken --env shows before a long download.
@@ -144,7 +146,7 @@ async def open_dialogue(plan: Plan, output: Output) -> AsyncIterator[Dialogue]:
         embedded = local_model(plan.model.spec, on_progress=DownloadView(screen))
         layers.insert(next(users, len(layers)), (None, embedded))
     try:
-        async with screen.running(), Client(retry=retry) as client, AsyncExitStack() as stack:
+        async with screen.running(), client, AsyncExitStack() as stack:
             env: Env[Any] = client.env
             for spec, layer in layers:
                 try:

@@ -12,16 +12,17 @@ from ._errors import CommandError, UsageError
 
 
 class HistoryFile:
-    """Making one loads the file, and checks that it can be saved later."""
+    """Making one loads the file, and unless `read_only` checks that it can be saved later."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, read_only: bool = False) -> None:
         self._path = Path(os.path.realpath(os.path.expanduser(name)))  # a link stays a link
         try:
             if self._path.exists() and not self._path.is_file():
                 raise UsageError(f"--history {name!r} is not a regular file. Name a file.")
             self._known = self._read()
             self.loaded = load_history(self._known) if self._known else ()
-            tempfile.TemporaryFile(dir=self._path.parent).close()
+            if not read_only:
+                tempfile.TemporaryFile(dir=self._path.parent).close()
         except OSError as error:
             raise UsageError(
                 f"Cannot use --history {name}: {error.strerror}. "

@@ -23,9 +23,16 @@ ReadLine: TypeAlias = Callable[[], Awaitable[str | None]]
 """Gives the next message, or None at the end of the input."""
 
 
-def read_all() -> str:
-    with _open_stdin() as stdin:
-        return _checked(stdin.read)
+def read_prompt(argument: str, command: str) -> str:
+    prompt = argument
+    if argument == "-":
+        with _open_stdin() as stdin:
+            prompt = _checked(stdin.read).removesuffix("\n")
+    if not prompt.strip():
+        raise UsageError(
+            f"The prompt is empty. Give it in quotes, or pipe it to `uaifx {command} -`."
+        )
+    return prompt
 
 
 @asynccontextmanager

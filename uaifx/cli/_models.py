@@ -1,10 +1,13 @@
-"""Finds the model that `--model` and `--base-url` name."""
+"""Finds the model that `--model` and `--base-url` name, and what to ask of it."""
+
+from argparse import Namespace
+from collections.abc import Iterable
 
 import attrs
 
 from uaifx.client import model
 from uaifx.integrations.local import DEFAULT_SPEC
-from uaifx.llm import Model, ModelError
+from uaifx.llm import Message, Model, ModelError, Request
 from uaifx.providers import PROVIDERS
 from uaifx.wire import find_key
 
@@ -16,7 +19,9 @@ class Embedded:
     spec: str
 
 
-def choose_model(name: str | None, base_url: str | None) -> Model | Embedded:
+def choose_model(
+    name: str | None, base_url: str | None, *, needs_key: bool = True
+) -> Model | Embedded:
     provider, _, id = ("local" if name is None else name).strip().partition(":")
     if provider == "local":
         if base_url is not None:
@@ -44,8 +49,22 @@ def choose_model(name: str | None, base_url: str | None) -> Model | Embedded:
         cause = error.message.partition(" Pass ")[0]
         step = "Pass --base-url." if base_url is None else "Correct --base-url."
         raise UsageError(f"{cause} {step}") from None
-    if chosen.key_required and chosen.key_variables and find_key(chosen) is None:
+    if needs_key and chosen.key_required and chosen.key_variables and find_key(chosen) is None:
         failure = UsageError(f"There is no key for {provider}. Set {chosen.key_variables[0]}.")
         failure.kind = "authentication"
         raise failure
     return chosen
+
+
+def build_request(
+    args: Namespace, chosen: Model, history: Iterable[Message], prompt: str | None
+) -> Request:
+    return Request(
+        chosen,
+        system=args.system,
+        messages=history,
+        prompt=prompt,
+        max_tokens=args.max_tokens,
+        temperature=args.temperature,
+        reasoning=args.reasoning,
+    )

@@ -3,17 +3,15 @@
 from argparse import Namespace
 
 from ._dialogue import make_plan, open_dialogue
-from ._errors import Stopped, UsageError
-from ._input import read_all
+from ._errors import Stopped
+from ._input import read_prompt
 from ._output import Output
 from ._signals import Signals, run_until_signal
 
 
 def main(args: Namespace, output: Output) -> int:
     plan = make_plan(args)
-    prompt = read_all().removesuffix("\n") if args.prompt == "-" else args.prompt
-    if not prompt.strip():
-        raise UsageError("The prompt is empty. Give it in quotes, or pipe it to `uaifx run -`.")
+    prompt = read_prompt(args.prompt, "run")
     asked = False
 
     async def run(_: Signals) -> int:

@@ -14,6 +14,7 @@ from uaifx.llm import (
     ToolResult,
     Turn,
     TurnComplete,
+    TurnReset,
     Usage,
 )
 from uaifx.tools import ToolOutput, ToolProgress
@@ -52,10 +53,10 @@ class JsonView:
 
 
 class PersonView:
-    def __init__(self, screen: Screen, *, has_tools: bool, verbose: bool) -> None:
+    def __init__(self, screen: Screen, *, text_may_not_last: bool, verbose: bool) -> None:
         self._screen = screen
-        # Text that leads up to a call is not the answer, and only the end of its turn tells.
-        self._holds_text = has_tools and not screen.output.stdout.isatty()
+        # Only the answer belongs in a file or a pipe, and only the end of a turn tells what it is.
+        self._holds_text = text_may_not_last and not screen.output.stdout.isatty()
         self._limit = None if verbose else _PREVIEW_CHARS
         self._call, self._ok, self._failed = "→✓✗" if screen.is_unicode else ">=!"
         self._held: list[str] = []
@@ -81,6 +82,11 @@ class PersonView:
                 self._show_call(name, input, 0)
             case TurnComplete(turn):
                 self._end_turn(turn)
+            case TurnReset(reason=reason):
+                self._take_held()
+                screen.settle()
+                screen.line(f"The answer starts again: {reason}", "yellow")
+                screen.status([_WAITING])
             case ToolProgress(inner, call_id=call_id, name=name):
                 if (doing := self._show_progress(call_id, name, inner, 1)) is not None:
                     self._running[call_id] = f"{name}: {doing}"
@@ -133,6 +139,9 @@ class PersonView:
                     self._show_call(call.name, call.input, depth)
             case ToolOutput(result):
                 self._show_result(result, depth)
+            case TurnReset():
+                self._tails.pop(call_id, None)
+                return "starting again"
             case ToolCallDelta() | PartComplete():
                 pass
             case _:
