@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from tests.cli.harness import uaifx
-from tests.integrations.local.conftest import Hub
+from tests.support.hub import Hub
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("xllamacpp"), reason="needs the local extra")

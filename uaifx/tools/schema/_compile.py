@@ -11,6 +11,7 @@ from typing import Annotated, Any, ForwardRef, NewType, TypeVar, get_args, get_o
 import typing_extensions as extensions
 from typing_extensions import is_typeddict
 
+from uaifx.effect import signature_of
 from uaifx.llm import MAX_DEPTH
 
 from ._collections import Array, Dictionary, FixedTuple
@@ -20,7 +21,7 @@ from ._dynamic import ANYTHING
 from ._errors import shorten, unsupported
 from ._fields import Field, fields_of
 from ._formats import Formatted, formatted
-from ._hints import bind, declarations, module_of, own_names, resolve, signature_of, substitute
+from ._hints import bind, declarations, module_of, own_names, resolve, substitute
 from ._node import Node, Recursive, unwrapped
 from ._records import Record
 from ._scalars import INTEGER, NULL, SCALARS, STRING, Choice, plain

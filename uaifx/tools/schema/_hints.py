@@ -1,9 +1,8 @@
 """Turning annotations as written (strings, type variables) into the types that they mean."""
 
-import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar, get_args, get_origin
 
 from typing_extensions import Format, get_annotations, is_typeddict
@@ -89,10 +88,3 @@ def _lineage(cls: type, bindings: Bindings) -> Iterator[tuple[type, Bindings]]:
         if isinstance(origin := get_origin(base) or base, type):
             arguments = [substitute(argument, bindings) for argument in get_args(base)]
             yield from _lineage(origin, bind(origin, arguments))
-
-
-def signature_of(function: Callable[..., Any]) -> inspect.Signature:
-    """The signature, without evaluating annotations that may never be needed."""
-    if sys.version_info >= (3, 14):
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)

@@ -9,12 +9,14 @@ from typing import Any
 
 import attrs
 
+from uaifx.effect import signature_of
+
 from ._codec import Codec, codec_of
 from ._compile import Compiler
 from ._docstrings import split_docstring
 from ._errors import unsupported
 from ._fields import ABSENT, Field
-from ._hints import own_names, resolve, signature_of, type_parameters
+from ._hints import own_names, resolve, type_parameters
 from ._records import Record
 
 _NOT_BY_NAME = {
@@ -50,8 +52,6 @@ def describe(function: Callable[..., Any], *, skip: int = 0) -> Signature:
     layers = list(_layers(function))
     name = _name(layers)
     description, documented = split_docstring(_docstring(layers))
-    if isinstance(function, partial):  # shed a `__wrapped__`, which would hide the bound arguments
-        function = partial(function.func, *function.args, **function.keywords)
     try:
         signature = signature_of(function)
     except (TypeError, ValueError) as error:
