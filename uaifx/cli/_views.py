@@ -3,6 +3,7 @@
 from typing import Protocol
 
 from uaifx.agents import AgentEvent, AgentState
+from uaifx.encoding import event_json, result_json, value_json
 from uaifx.llm import (
     Failure,
     HostedToolCall,
@@ -20,7 +21,6 @@ from uaifx.llm import (
 from uaifx.tools import ToolOutput, ToolProgress
 
 from ._errors import summary
-from ._event_json import event_json, result_json, value_json
 from ._output import Output
 from ._screen import Screen
 from ._text import json_line, one_line, readable_json
