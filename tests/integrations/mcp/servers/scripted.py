@@ -1,0 +1,89 @@
+"""A stdio server that misbehaves to order. Its one argument is a JSON object of settings."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+settings = json.loads(sys.argv[1])
+HABITS = ("reply", "die", "say", "environment", "spawn", "hang", "burst", "error", "pid", "huge")
+pages = settings.get("pages") or [[{"name": name} for name in HABITS]]
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def call(request_id, params):
+    arguments = params.get("arguments", {})
+
+    def progress(step):
+        token = params["_meta"]["progressToken"]
+        send(method="notifications/progress", params={"progressToken": token, "progress": step})
+
+    value = params["name"]
+    if "result" in arguments:
+        return send(id=request_id, result=arguments["result"])
+    match params["name"]:
+        case "die":
+            sys.exit(3)
+        case "say":
+            print(arguments["line"], flush=True)
+            if not arguments.get("answer"):
+                return None
+        case "huge":
+            while True:
+                sys.stdout.write("x" * 2**20)
+        case "environment":
+            value = dict(os.environ)
+        case "spawn":
+            value = subprocess.Popen(["sleep", "60"]).pid
+        case "pid":
+            value = os.getpid()
+        case "hang":
+            return progress(0)
+        case "burst":
+            for step in range(arguments["steps"]):
+                progress(step)
+        case "error":
+            return send(id=request_id, error={"code": -32603, "message": arguments["message"]})
+    content = [{"type": "text", "text": json.dumps(value)}]
+    return send(id=request_id, result={"content": content})
+
+
+if settings.get("stubborn"):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if "meet" in settings:  # starts only if another server starts at the same time
+    open(*settings["meet"]).close()
+print(settings.get("stderr", ""), file=sys.stderr, flush=True)
+print(settings.get("banner", ""), flush=True)
+if "exit" in settings:
+    sys.exit(settings["exit"])
+
+for line in sys.stdin:
+    request = json.loads(line)
+    params = request.get("params", {})
+    if settings.get("mute"):
+        continue
+    match request["method"]:
+        case "initialize":
+            info = {"name": "scripted", "version": "1"}
+            offer = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
+            send(id=request["id"], result={**offer, "serverInfo": info})
+        case "tools/list":
+            number = int(params.get("cursor", 0))
+            result = {"tools": pages[number % len(pages)]}
+            if "step" in settings or number + 1 < len(pages):
+                result["nextCursor"] = str(number + settings.get("step", 1))
+            send(id=request["id"], result=result)
+        case "tools/call":
+            call(request["id"], params)
+        case "notifications/cancelled" if "cancelled" in settings:
+            open(settings["cancelled"], "w").close()
+        case _ if "id" in request:
+            send(id=request["id"], error={"code": -32601, "message": "Method not found"})
+
+if settings.get("stubborn"):
+    time.sleep(60)

@@ -1,0 +1,83 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from uaifx.integrations.mcp import HttpServer, McpError, StdioServer, read_config
+
+SERVERS = {
+    "files": {"command": "npx", "args": ["-y", "${DIR}", 8080], "env": {"KEY": "${env:KEY}"}},
+    "café": {"type": "http", "url": "https://a.example/mcp", "headers": {"X-Key": "k ${KEY}"}},
+    "tool": {"command": "tool", "cwd": "${NOPE:-/srv}", "env": {"ON": True}, "autoApprove": ["x"]},
+    "off": {"type": "sse", "url": "${NOPE}", "disabled": True},
+}
+EXPECTED = {
+    "files": StdioServer("npx", ["-y", "/data", "8080"], {"KEY": "secret${DIR}"}),
+    "café": HttpServer("https://a.example/mcp", {"X-Key": "k secret${DIR}"}),
+    "tool": StdioServer("tool", env={"ON": "true"}, cwd="/srv"),
+}
+
+
+def read(path, text, encoding="utf-8"):
+    path.write_bytes(text.encode(encoding))
+    return read_config(path, environ={"DIR": "/data", "KEY": "secret${DIR}"})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("key", ["mcpServers", "servers"])
+def test_the_usual_file(tmp_path, key, encoding):
+    text = json.dumps({key: SERVERS}, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    servers = read(tmp_path / "mcp.json", text, encoding)
+    assert servers == EXPECTED
+    assert "secret" not in repr(servers)
+
+
+def test_the_workspace_folder(tmp_path):
+    (tmp_path / ".vscode").mkdir()
+    text = '{"servers": {"a": {"command": "${workspaceFolder}/run"}}}'
+    assert read(tmp_path / ".vscode/mcp.json", text) == {"a": StdioServer(f"{tmp_path}/run")}
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ('{\n// why\n"command": "a"}', "line 2 has a comment"),
+        ('{\n"command": "a",\n\n}', "line 2 has a trailing comma"),
+        ('{\n"command": "C:\\mcp"}', "line 2, column 15 is not JSON"),
+        ('{"command": "a", "command": "b"}', "'command' appears twice"),
+        ("[" * 100_000, "nested too deeply"),
+        ('"npx"', "server 'a': it must be an object"),
+        ("{}", 'either "command" or "url"'),
+        ('{"command": "a", "args": "-y b"}', '"args" must be a list'),
+        ('{"command": "a", "disabled": "true"}', "without quotes"),
+        ('{"command": "a", "envFile": ".env"}', '"envFile" is not supported'),
+        ('{"command": "${NOPE}"}', "server 'a': the environment variable NOPE is not set"),
+        ('{"command": "${input:key}"}', "Use an environment variable"),
+        ('{"type": "sse", "url": "https://a.example/sse"}', "legacy SSE"),
+        ('{"url": "a.example/mcp"}', "must look like https://"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_mistakes_are_named(tmp_path, entry, message):
+    with pytest.raises(McpError, match=message) as raised:
+        read(tmp_path / "mcp.json", f'{{"mcpServers": {{"a": {entry}}}}}')
+    assert str(raised.value).startswith(str(tmp_path / "mcp.json"))
+
+
+def test_other_files(tmp_path):
+    with pytest.raises(McpError, match="cannot be read"):
+        read_config(tmp_path / "missing.json")
+    with pytest.raises(McpError, match="must look like"):
+        read(tmp_path / "mcp.json", "[]")
+    with pytest.raises(McpError, match="Save it as UTF-8"):
+        read(tmp_path / "mcp.json", '{"mcpServers": {"café": {}}}', "cp1252")
+
+
+@pytest.mark.parametrize("use", ["open_servers({})", "asgi_app(Toolkit.make(), Env.empty())"])
+def test_without_the_extra(use):
+    imports = "from uaifx import Env, Toolkit; from uaifx.integrations.mcp import *"
+    program = f"import sys; sys.modules['mcp'] = None; {imports}; {use}"
+    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "McpError: MCP needs uaifx's `mcp` extra. Install it with: uv pip install" in ran.stderr
+    assert "uaifx[mcp]" in ran.stderr

@@ -1,0 +1,175 @@
+"""Stdio servers that misbehave, and what is left when the block ends."""
+
+import json
+import logging
+import os
+from pathlib import Path
+
+import pytest
+import trio
+
+pytest.importorskip("mcp")
+
+from tests.integrations.mcp.support import call, is_running, scripted
+from uaifx import Env, ToolCall
+from uaifx.integrations.mcp import McpError, StdioServer, open_server, open_servers
+
+KEY = "sk-very-secret-key"
+
+
+def held():
+    """Our child processes, open files and tasks."""
+    tasks = Path("/proc/self/task").glob("*/children")
+    children = {pid for task in tasks for pid in task.read_text().split()}
+    living = trio.lowlevel.current_statistics().tasks_living
+    return children, set(os.listdir("/proc/self/fd")), living
+
+
+async def ended(pid):
+    """A grandchild has been sent SIGKILL, but only its parent can wait for it."""
+    with trio.fail_after(10):
+        while is_running(pid):
+            await trio.lowlevel.checkpoint()
+
+
+async def failure_of(server, **options):
+    before = held()
+    with pytest.raises(McpError) as raised:
+        async with open_server(server, namespace="it", **options):
+            pass
+    assert held() == before
+    return str(raised.value)
+
+
+async def test_a_program_that_is_missing():
+    message = await failure_of(StdioServer("/no/such/program"))
+    assert message.startswith("The MCP server 'it' could not be started")
+    assert "/no/such/program" in message
+
+
+async def test_an_early_exit_quotes_stderr_as_text_without_secrets(capfd, caplog):
+    caplog.set_level(logging.DEBUG, "uaifx.mcp")
+    stderr = f"Error: \x1b[2Jbad key {KEY}\n    at main\nNode.js v22"
+    assert await failure_of(scripted({"TOKEN": KEY}, stderr=stderr, exit=2)) == (
+        "The MCP server 'it' exited with status 2. "
+        "Its stderr says: Error: \\x1b[2Jbad key <redacted>"
+    )
+    assert capfd.readouterr() == ("", "")
+    assert "bad key <redacted>" in caplog.text
+
+
+async def test_a_server_that_hangs_at_start():
+    assert "did not answer within 0.1 s" in await failure_of(scripted(mute=True), start_timeout=0.1)
+
+
+async def test_a_program_that_only_writes_junk():
+    assert "floods its stdout" in await failure_of(StdioServer("yes"))
+
+
+@pytest.mark.parametrize("step", [0, 1])
+async def test_endless_pages(step):
+    assert "without end" in await failure_of(scripted(pages=[[]], step=step))
+
+
+async def test_one_failure_stops_the_other_servers():
+    before = held()
+    servers = {"slow": scripted(mute=True), "fine": scripted(), "bad": scripted(exit=1)}
+    with pytest.raises(McpError, match="'bad' exited with status 1"):
+        async with open_servers(servers):
+            pass
+    assert held() == before
+
+
+async def test_servers_start_together_and_die_alone(tmp_path):
+    os.mkfifo(pipe := str(tmp_path / "pipe"))
+    servers = {"a": scripted(meet=[pipe, "r"]), "b": scripted(meet=[pipe, "w"])}
+    async with open_servers(servers) as toolkit:
+        orphan = int((await call(toolkit, "a__spawn")).value)  # it holds the pipes open
+        assert (await call(toolkit, "a__die")).reason == (
+            "The MCP server 'a' exited with status 3. The call may have taken effect."
+        )
+        assert "The call was not sent" in (await call(toolkit, "a__pid")).reason
+        assert is_running(int((await call(toolkit, "b__pid")).value))
+    await ended(orphan)
+
+
+async def test_junk(mock_clock):
+    async with open_server(scripted(banner="Listening on stdio")) as toolkit:
+        assert (await call(toolkit, "say", line="log line", answer=True)).value == '"say"'
+        damaged = await call(toolkit, "say", line='{"jsonrpc": "2.0", "id": \x1b')
+        assert 'not MCP to its stdout: {"jsonrpc": "2.0", "id": \\x1b' in damaged.reason
+        mock_clock.rate = 1000
+        assert "stdout: no answer" in (await call(toolkit, "say", line="no answer")).reason
+        mock_clock.rate = 0
+        assert "more than 64 MiB" in (await call(toolkit, "huge")).reason
+
+
+async def test_the_environment(monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", KEY)
+    async with open_server(scripted({"GIVEN": "yes"})) as toolkit:
+        environment = json.loads((await call(toolkit, "environment")).value)
+        pid = int((await call(toolkit, "pid")).value)
+        # A terminal sends Ctrl-C to its foreground process group.
+        assert os.getsid(pid) == os.getpgid(pid) == pid
+    assert (environment["GIVEN"], environment["PATH"]) == ("yes", os.environ["PATH"])
+    assert KEY not in environment.values()
+
+
+async def test_a_slow_reader_loses_old_progress_and_stalls_nobody():
+    async with open_server(scripted()) as toolkit:
+        steps = []
+
+        async def dawdle(event):
+            if not steps:
+                await call(toolkit, "pid")  # answered after the whole burst
+            steps.append(event.progress)
+
+        await toolkit.call(Env.empty(), "burst", {"steps": 1000}, on_progress=dawdle)
+    assert steps == sorted(steps)
+    assert steps[-1] == 999
+    assert 256 <= len(steps) < 300
+
+
+@pytest.mark.parametrize("ending", ["break", "raise", "cancel"])
+async def test_nothing_outlives_the_block(ending, tmp_path):
+    before, raised = held(), None
+    try:
+        with trio.CancelScope() as scope:
+            async with open_server(scripted(cancelled=str(tmp_path / "told"))) as toolkit:
+                grandchild = int((await call(toolkit, "spawn")).value)
+                async with toolkit.run([ToolCall("1", "hang")]).open(Env.empty()) as events:
+                    async for _ in events:
+                        if ending == "break":
+                            break
+                        if ending == "raise":
+                            raise KeyError("mine")
+                        scope.cancel()
+    except KeyError as error:
+        raised = error
+    assert (raised is not None, scope.cancelled_caught) == (ending == "raise", ending == "cancel")
+    assert (tmp_path / "told").exists()
+    assert held() == before
+    await ended(grandchild)
+
+
+@pytest.mark.parametrize("ticks", [0, 1, 2, 3, 5, 8, 13, 21, 55, 144, 377])
+async def test_cancelling_the_start(ticks):
+    before = held()
+    async with trio.open_nursery() as nursery:
+
+        async def hold():
+            async with open_server(scripted()):
+                await trio.sleep_forever()
+
+        nursery.start_soon(hold)
+        for _ in range(ticks):
+            await trio.lowlevel.checkpoint()
+        nursery.cancel_scope.cancel()
+    assert held() == before
+
+
+async def test_a_server_that_will_not_exit_is_killed(mock_clock):
+    async with open_server(scripted(stubborn=True)) as toolkit:
+        pid = int((await call(toolkit, "pid")).value)
+        mock_clock.rate = 100
+    assert not is_running(pid)

@@ -1,0 +1,163 @@
+"""Reads the mcpServers file that MCP hosts share."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from uaifx.llm import Json, JsonObject
+
+from ._types import HttpServer, McpError, Server, StdioServer
+
+MAX_CONFIG_BYTES = 16 * 2**20
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^{}]*?)(?::-(?P<default>[^{}]*))?\}")
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+# To ignore these would start a server without its settings, or offer tools that were ruled out.
+_UNSUPPORTED = {
+    "envFile": 'export its variables and name them in "env" as ${NAME}',
+    **dict.fromkeys(
+        ("disabledTools", "excludeTools", "includeTools"), "restrict tools with permissions"
+    ),
+}
+
+
+def read_config(
+    path: str | os.PathLike[str], *, environ: Mapping[str, str] | None = None
+) -> dict[str, Server]:
+    """The enabled servers of an mcpServers file, by name. Starts nothing. Raises `McpError`.
+
+    `${NAME}` is looked up in `environ`, by default this process's environment.
+    """
+    folder = Path(path).absolute().parent
+    variables = {
+        "workspaceFolder": str(folder.parent if folder.name in (".vscode", ".cursor") else folder),
+        "userHome": os.path.expanduser("~"),
+        **(os.environ if environ is None else environ),
+    }
+    servers = {}
+    place = os.fspath(path)
+    try:
+        for name, entry in _entries(_parse(path)).items():
+            place = f"{os.fspath(path)}, server {name!r}"
+            if not isinstance(entry, dict):
+                raise McpError('it must be an object with "command" or "url".')
+            if not _flag(entry, "disabled", False) and _flag(entry, "enabled", True):
+                servers[name] = _server(entry, variables)
+    except McpError as error:
+        raise McpError(f"{place}: {error}") from None
+    return servers
+
+
+def _parse(path: str | os.PathLike[str]) -> Json:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise McpError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB.")
+        # Numbers stay as they were typed, since they can only become arguments or variables.
+        return json.loads(data, object_pairs_hook=_object, parse_int=str, parse_float=str)
+    except OSError as error:
+        raise McpError(f"it cannot be read ({error.strerror}).") from None
+    except UnicodeDecodeError:
+        raise McpError("it is not UTF-8. Save it as UTF-8.") from None
+    except RecursionError:
+        raise McpError("it is nested too deeply.") from None
+    except json.JSONDecodeError as error:
+        raise McpError(_syntax_problem(error)) from None
+
+
+def _syntax_problem(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if after.startswith(("//", "/*", "#")):
+        return f"line {error.lineno} has a comment, which JSON does not allow. Remove it."
+    if re.match(r",\s*[]}]", after):  # newer Pythons point at the comma, older ones behind it
+        return f"line {error.lineno} has a trailing comma. Remove it."
+    if before.endswith(",") and after.startswith(("]", "}")):
+        line = before.count("\n") + 1
+        return f"line {line} has a trailing comma. Remove it."
+    return f"line {error.lineno}, column {error.colno} is not JSON ({error.msg})."
+
+
+def _object(pairs: list[tuple[str, Json]]) -> JsonObject:
+    found: JsonObject = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise McpError(f"the key {key!r} appears twice in one object.")
+    return found
+
+
+def _entries(document: Json) -> JsonObject:
+    match document:
+        case {"mcpServers": _, "servers": _}:
+            raise McpError('it has both "mcpServers" and "servers". Keep one.')
+        case {"mcpServers": dict(entries)} | {"servers": dict(entries)}:
+            return entries
+        case {"mcp": {"servers": dict(entries)}}:  # VS Code's settings.json
+            return entries
+    raise McpError('it must look like {"mcpServers": {"NAME": {"command": ...}}}.')
+
+
+def _server(entry: JsonObject, variables: Mapping[str, str]) -> Server:
+    def text(value: Json, what: str) -> str:
+        if not isinstance(value, str | bool):
+            raise McpError(f"{what} must be a string.")
+        value = value if isinstance(value, str) else json.dumps(value)
+        return _VARIABLE.sub(lambda found: _lookup(found, variables), value)
+
+    def table(key: str) -> dict[str, str]:
+        if not isinstance(values := entry.get(key) or {}, dict):
+            raise McpError(f'"{key}" must be an object.')
+        return {k: text(v, f"{key}.{k}") for k, v in values.items() if v is not None}
+
+    for key, advice in _UNSUPPORTED.items():
+        if entry.get(key):
+            raise McpError(f'"{key}" is not supported; {advice}.')
+    url = next(filter(None, map(entry.get, _URL_KEYS)), None)
+    if _transport(entry, has_url=bool(url)) == "http":
+        return HttpServer(text(url, '"url"').strip(), table("headers"))
+    if not isinstance(args := entry.get("args") or [], list):
+        raise McpError('"args" must be a list with one string for each argument.')
+    return StdioServer(
+        os.path.expanduser(text(entry.get("command"), '"command"')),
+        [text(arg, 'each of "args"') for arg in args],
+        table("env"),
+        os.path.expanduser(text(entry["cwd"], '"cwd"')) if entry.get("cwd") else None,
+    )
+
+
+def _transport(entry: JsonObject, *, has_url: bool) -> str:
+    stated = entry.get("type") or entry.get("transport") or entry.get("transportType")
+    if not stated:
+        if has_url == bool(entry.get("command")):
+            raise McpError('it needs either "command" or "url".')
+        return "http" if has_url else "stdio"
+    match re.sub("[-_]", "", str(stated).lower()):
+        case "stdio" | "local":
+            return "stdio"
+        case "http" | "streamablehttp":
+            return "http"
+        case "sse":
+            raise McpError(
+                'the legacy SSE transport is not supported. Use "type": "http" with the '
+                "server's streamable HTTP endpoint, which often ends in /mcp."
+            )
+    raise McpError(f'"type" must be "stdio" or "http", not {stated!r}.')
+
+
+def _flag(entry: JsonObject, key: str, default: bool) -> bool:
+    if not isinstance(value := entry.get(key), bool | None):
+        raise McpError(f'"{key}" must be true or false, without quotes.')
+    return default if value is None else value
+
+
+def _lookup(found: re.Match[str], variables: Mapping[str, str]) -> str:
+    name, default = found["name"], found["default"]
+    if default is not None:
+        return variables.get(name) or default
+    if name in variables:
+        return variables[name]
+    if name.startswith("input:"):
+        raise McpError(f"nobody can be asked for {found[0]}. Use an environment variable.")
+    raise McpError(f"the environment variable {name} is not set.")

@@ -1,0 +1,205 @@
+"""A server as a child process.
+
+The SDK's own transport has no bound on a line, hands the terminal to the child's stderr, and
+leaves the child's children running when the child itself exits in time.
+"""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import trio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp.client.stdio import get_default_environment
+from mcp.shared.message import SessionMessage
+from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
+
+from uaifx.effect import open_plain_nursery
+from uaifx.llm import encode_json
+
+from ._lines import TOO_LARGE, Lines, LineTooLong
+from ._types import McpError, StdioServer, one_line, short_name, without_secrets
+
+EXIT_GRACE = 2.0
+"""Seconds that a server gets to exit after its stdin closes, and again after SIGTERM."""
+
+_LAST_WORDS = 0.25
+_MAX_STRAY_LINES = 1000
+_KEPT_STDERR = 8192
+_HARMLESS_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
+
+logger = logging.getLogger("uaifx.mcp")
+
+
+class StdioTransport:
+    def __init__(self, server: StdioServer, on_junk: Callable[[str], None]) -> None:
+        self._server = server
+        self._on_junk = on_junk
+        self._stderr = b""
+        self._stderr_ended = trio.Event()
+        self._answered = self._killed = False
+        self.trouble = ""
+        """Why the server can no longer be used, as the rest of a sentence about it."""
+
+    def clue(self) -> str:
+        """The line of its stderr that most likely says why the server did not start."""
+        lines = self._stderr.decode(errors="replace").strip().splitlines()
+        errors = [line for line in lines if "error" in line.lower() and not line[:1].isspace()]
+        return f"Its stderr says: {(errors or lines)[-1]}" if lines else ""
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[Any]:
+        process = await self._spawn()
+        to_session, incoming = anyio.create_memory_object_stream[SessionMessage]()
+        outgoing, from_session = anyio.create_memory_object_stream[SessionMessage]()
+        pipes = trio.CancelScope(shield=True)  # they are served until the process is gone
+        with to_session, incoming, outgoing, from_session:
+            async with open_plain_nursery() as nursery:
+                nursery.start_soon(self._serve_pipes, process, to_session, from_session, pipes)
+                try:
+                    yield incoming, outgoing
+                finally:
+                    incoming.close()
+                    outgoing.close()  # the writer closes stdin once it has sent what is left
+                    with trio.CancelScope(shield=True):
+                        try:
+                            await _stop(process, EXIT_GRACE if self._answered else 0)
+                        finally:
+                            self._kill(process)
+                            await process.wait()
+                            pipes.cancel()
+
+    async def _spawn(self) -> trio.Process:
+        server = self._server
+        inherited = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
+        configured = {name: secret.reveal() for name, secret in server.env.items()}
+        try:
+            return await trio.lowlevel.open_process(
+                [server.command, *server.args],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=get_default_environment() | inherited | configured,
+                cwd=server.cwd,
+                start_new_session=True,  # a group to kill, out of reach of the terminal's Ctrl-C
+            )
+        except (OSError, ValueError) as error:
+            raise McpError(f"could not be started: {error}") from None
+
+    def _kill(self, process: trio.Process) -> None:
+        if not self._killed:  # later, the group's number may belong to another
+            self._killed = True
+            _signal_group(process, signal.SIGKILL)
+
+    async def _serve_pipes(
+        self,
+        process: trio.Process,
+        to_session: MemoryObjectSendStream[SessionMessage],
+        from_session: MemoryObjectReceiveStream[SessionMessage],
+        scope: trio.CancelScope,
+    ) -> None:
+        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+        async with process.stdin, process.stdout, process.stderr:
+            with scope:
+                async with open_plain_nursery() as nursery:
+                    nursery.start_soon(_write, from_session, process.stdin)
+                    nursery.start_soon(self._read_stderr, process.stderr)
+                    nursery.start_soon(self._read, process, to_session)
+                    await process.wait()
+                    # Its children may hold the pipes open, and the calls would wait for ever.
+                    self._kill(process)
+                    await trio.sleep(EXIT_GRACE)
+                    self.trouble = self.trouble or _ending(process)
+                    to_session.close()
+
+    async def _read(
+        self, process: trio.Process, to_session: MemoryObjectSendStream[SessionMessage]
+    ) -> None:
+        assert process.stdout
+        with to_session:
+            try:
+                await self._forward(Lines(process.stdout), to_session)
+            except LineTooLong:
+                self.trouble = TOO_LARGE
+            if self.trouble:
+                self._kill(process)
+                return
+            with trio.move_on_after(EXIT_GRACE):
+                await process.wait()
+            with trio.move_on_after(_LAST_WORDS):
+                await self._stderr_ended.wait()
+            self.trouble = _ending(process)
+
+    async def _forward(
+        self, lines: Lines, to_session: MemoryObjectSendStream[SessionMessage]
+    ) -> None:
+        strays = 0
+        async for line in lines:
+            if (message := _parse(line)) is not None:
+                self._answered, strays = True, 0
+                with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                    await to_session.send(SessionMessage(message))
+            elif (strays := strays + 1) > _MAX_STRAY_LINES:
+                self.trouble = "floods its stdout with text that is not MCP"
+                return
+            elif line:
+                self._on_junk(line)
+
+    async def _read_stderr(self, stderr: trio.abc.ReceiveStream) -> None:
+        unlogged = b""
+        async for data in stderr:
+            self._stderr = (self._stderr + data)[-_KEPT_STDERR:]
+            if logger.isEnabledFor(logging.DEBUG):
+                # Whole lines only, or a secret that is split over two reads would not be found.
+                *lines, unlogged = (unlogged[:_KEPT_STDERR] + data).split(b"\n")
+                for line in lines:
+                    text = without_secrets(line.decode(errors="replace"), self._server)
+                    logger.debug("%s: %s", short_name(self._server), one_line(text))
+        self._stderr_ended.set()
+
+
+def _parse(line: str) -> JSONRPCMessage | None:
+    with suppress(ValueError, RecursionError):
+        try:
+            return jsonrpc_message_adapter.validate_json(line, by_name=False)
+        except ValueError:
+            # JavaScript cuts strings in the middle of a surrogate pair, which pydantic refuses.
+            mended = encode_json(json.loads(line))
+            return jsonrpc_message_adapter.validate_json(mended, by_name=False)
+    return None
+
+
+async def _write(
+    messages: MemoryObjectReceiveStream[SessionMessage], stdin: trio.abc.SendStream
+) -> None:
+    async with stdin:
+        async for item in messages:
+            fields = item.message.model_dump(by_alias=True, exclude_unset=True)
+            with suppress(trio.BrokenResourceError):  # the reader finds out why
+                await stdin.send_all(encode_json(fields) + b"\n")
+
+
+async def _stop(process: trio.Process, patience: float) -> None:
+    with trio.move_on_after(patience):
+        await process.wait()
+    if process.returncode is None:
+        _signal_group(process, signal.SIGTERM)
+        with trio.move_on_after(EXIT_GRACE):
+            await process.wait()
+
+
+def _signal_group(process: trio.Process, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):  # macOS gives the latter for zombies
+        os.killpg(process.pid, number)
+
+
+def _ending(process: trio.Process) -> str:
+    if (status := process.returncode) is None:
+        return "closed its stdout"
+    return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
