@@ -17,6 +17,7 @@ from ._schedule import Schedule
 from ._scope import RELEASE_GRACE, Scope, ScopeCancelled, open_scope
 from ._secret import Secret
 from ._stream import Stream, merge, stream
+from ._window import RateWindow
 
 __all__ = [
     "RELEASE_GRACE",
@@ -29,6 +30,7 @@ __all__ = [
     "Layer",
     "MissingRequirement",
     "Policy",
+    "RateWindow",
     "Requirements",
     "Schedule",
     "Scope",

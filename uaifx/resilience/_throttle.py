@@ -1,11 +1,11 @@
 """One limit on concurrency and rate, for any number of tasks and models."""
 
 import math
-from collections import deque
 from contextlib import nullcontext
 
 import trio
 
+from uaifx.effect import RateWindow
 from uaifx.llm import BaseLanguageModel, LanguageModel, Request, TurnComplete
 
 from ._wrapper import Relay, Wrapper, checked_model
@@ -28,23 +28,10 @@ class Throttle:
         if not 0 < per < math.inf:
             raise ValueError(f"per is a number of seconds above 0, not {per}.")
         self._slots = trio.Semaphore(concurrency) if concurrency else nullcontext()
-        self._queue = trio.StrictFIFOLock()
-        self._starts: deque[float] = deque(maxlen=requests)
-        self._per = per
+        self._window = RateWindow(requests, per) if requests else None
 
     def wrap(self, inner: LanguageModel) -> BaseLanguageModel:
         return _Throttled(checked_model(inner), self)
-
-    async def _wait_for_rate(self) -> None:
-        starts = self._starts
-        if starts.maxlen is None:
-            return
-        async with self._queue:
-            if starts and starts[-1] > trio.current_time():  # the clock of an earlier `trio.run`
-                starts.clear()
-            if len(starts) == starts.maxlen:
-                await trio.sleep_until(starts[0] + self._per)
-            starts.append(trio.current_time())
 
 
 class _Throttled(Wrapper):
@@ -56,5 +43,6 @@ class _Throttled(Wrapper):
         # The slot comes first. Requests that had passed the rate could pile up behind the slots,
         # and then start together.
         async with self._throttle._slots:
-            await self._throttle._wait_for_rate()
+            if self._throttle._window is not None:
+                await self._throttle._window.wait()
             return await relay.attempt(self._inner, request)

@@ -5,6 +5,7 @@ from typing import Any
 
 import trio
 
+from uaifx.effect import RateWindow
 from uaifx.llm import ToolCall, ToolResult
 
 from .._context import ToolContext
@@ -20,7 +21,6 @@ from ._common import (
     is_held,
     needs_of,
 )
-from ._window import RateWindow
 
 
 def concurrency_limit(

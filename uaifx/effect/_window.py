@@ -1,4 +1,4 @@
-"""A sliding window of starts. It knows nothing of tools."""
+"""A sliding window of starts."""
 
 from collections import deque
 
@@ -18,6 +18,8 @@ class RateWindow:
     async def wait(self) -> None:
         """A checkpoint. If it is cancelled, none of the allowance was used."""
         async with self._queue:
+            if self._starts and self._starts[-1] > trio.current_time():
+                self._starts.clear()  # they are on the clock of an earlier `trio.run`
             if len(self._starts) == self._starts.maxlen:
                 await trio.sleep_until(self._starts[0] + self._per)
             self._starts.append(trio.current_time())
