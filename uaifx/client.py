@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
 import attrs
+import trio
 
 from uaifx.effect import Schedule, Secret
 from uaifx.llm import (
@@ -71,7 +72,7 @@ class Client(BaseLanguageModel):
     httpx transport, and is closed with the client; without one, `ssl_context` replaces the default
     certificates. `retry` spaces the attempts after a transient failure, as long as no event has
     been delivered; None turns them off. With `restart`, they go on after that, each announced by
-    a `TurnReset`.
+    a `TurnReset`. Beyond `max_connections`, requests wait their turn.
     """
 
     def __init__(
@@ -84,7 +85,10 @@ class Client(BaseLanguageModel):
         restart: bool = False,
         timeouts: Timeouts = _DEFAULT_TIMEOUTS,
         ssl_context: ssl.SSLContext | None = None,
+        max_connections: int | None = None,
     ) -> None:
+        if max_connections is not None and max_connections < 1:
+            raise ValueError(f"max_connections must be at least 1, not {max_connections}.")
         if transport is not None and ssl_context is not None:
             raise ValueError("A transport has its own TLS settings; give it the ssl_context.")
         if not isinstance(retry, Schedule | None):
@@ -98,7 +102,10 @@ class Client(BaseLanguageModel):
         self._timeouts = timeouts
         # A transport that answers by itself, as a replaying `Recorder` does, can say so.
         self._needs_credentials = getattr(transport, "needs_credentials", True)
-        self._open_http = functools.partial(open_http, transport, timeouts, ssl_context)
+        self._slots = trio.Semaphore(max_connections) if max_connections else None
+        self._open_http = functools.partial(
+            open_http, transport, timeouts, ssl_context, limited=bool(max_connections)
+        )
         self._http: Http | None = None
 
     async def __aenter__(self) -> Self:
@@ -132,7 +139,9 @@ class Client(BaseLanguageModel):
         delays = iter(self._retry)
         if isinstance(adapter, UnsafeAdapter):
             return UnsafeTurnStream(adapter, prepared, self._timeouts, delays, self._restart)
-        attempt = functools.partial(Exchange, self._http, adapter, prepared, self._timeouts)
+        attempt = functools.partial(
+            Exchange, self._http, adapter, prepared, self._timeouts, self._slots
+        )
         return TurnStream(prepared, attempt, delays, self._restart)
 
     def _adapter(self, model: Model) -> Adapter:

@@ -176,7 +176,8 @@ def connect_failure(place: str, error: BaseException) -> ModelError:
     causes = list(_causes(error))
     if any(getattr(cause, "errno", None) in (errno.EMFILE, errno.ENFILE) for cause in causes):
         return ModelConnectionError(
-            f"Out of file descriptors while connecting to {place}. Raise `ulimit -n`."
+            f"Out of file descriptors while connecting to {place}. Raise `ulimit -n`, "
+            "or pass Client(max_connections=)."
         )
     reason = str(causes[-1]).rstrip(".") or type(causes[-1]).__name__
     failure = ModelConnectionError(f"Could not connect to {place}: {reason}.")

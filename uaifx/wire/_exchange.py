@@ -24,17 +24,26 @@ class Exchange:
     __slots__ = (
         "_adapter",
         "_error",
+        "_has_slot",
         "_http",
         "_prepared",
         "_reply",
         "_request",
         "_response",
+        "_slots",
         "_stall",
     )
 
     def __init__(
-        self, http: Http, adapter: Adapter, prepared: Prepared, timeouts: Timeouts
+        self,
+        http: Http,
+        adapter: Adapter,
+        prepared: Prepared,
+        timeouts: Timeouts,
+        slots: trio.Semaphore | None,
     ) -> None:
+        self._slots = slots
+        self._has_slot = False
         self._http = http
         self._adapter = adapter
         self._prepared = prepared
@@ -50,6 +59,9 @@ class Exchange:
         while self._error is None:
             if reply.complete:
                 return []
+            if self._slots is not None and not self._has_slot:
+                await self._slots.acquire()  # waiting here is no silence of the server's
+                self._has_slot = True
             try:
                 with trio.move_on_after(self._stall) as silence:
                     if (response := self._response) is None:
@@ -64,6 +76,8 @@ class Exchange:
                 reply.feed(data)
             except ModelError as error:
                 self._error = self._labelled(error)
+            if reply.complete or self._error is not None:
+                await self.aclose()  # the reader may need a connection before it leaves the block
             if events := reply.take():
                 return events
         raise self._error
@@ -71,14 +85,13 @@ class Exchange:
     async def aclose(self) -> None:
         """Release the connection. It does not raise `Cancelled`, so a finished turn is kept."""
         response, self._response = self._response, None
-        if response is None:
-            return
         try:
-            if self._reply.complete:
-                with trio.move_on_after(_DRAIN_SECONDS, shield=True), suppress(ModelError):
-                    await _read_up_to(response, bytearray())
+            if response is not None:
+                await _release(response, drain=self._reply.complete)
         finally:
-            await response.aclose()
+            if self._slots is not None and self._has_slot:
+                self._has_slot = False
+                self._slots.release()
 
     async def _send(self) -> HttpResponse:
         model = self._prepared.request.model
@@ -100,6 +113,15 @@ def label_error(error: ModelError, model: Model, redact: Callable[[str], str]) -
     error.provider = model.provider
     error.request_id = error.request_id and redact(error.request_id)
     return error
+
+
+async def _release(response: HttpResponse, *, drain: bool) -> None:
+    try:
+        if drain:
+            with trio.move_on_after(_DRAIN_SECONDS, shield=True), suppress(ModelError):
+                await _read_up_to(response, bytearray())
+    finally:
+        await response.aclose()
 
 
 async def _refusal(response: HttpResponse) -> ModelError:

@@ -26,7 +26,10 @@ _IDLE_SECONDS = 30.0
 
 
 class Pool:
-    def __init__(self, timeouts: Timeouts, ssl_context: ssl.SSLContext | None) -> None:
+    def __init__(
+        self, timeouts: Timeouts, ssl_context: ssl.SSLContext | None, limited: bool
+    ) -> None:
+        self._limited = limited
         self._timeouts = timeouts
         self._tls = ssl_context
         self._tls_lock = trio.Lock()
@@ -54,6 +57,8 @@ class Pool:
                 pass  # the server closed it just as we took it
         secure = address.scheme == "https" or (proxy and proxy.address.scheme == "https")
         tls = await self._tls_context() if secure else None
+        if self._limited and (other := next(filter(None, self._idle.values()), None)):
+            other.popleft().close()  # so the pool grows only while every connection is in use
         fresh = await Connection.open(address, proxy, tls, self._timeouts.connect)
         return await self._ask(address, fresh, head, request.body)
 
@@ -155,9 +160,10 @@ def open_http(
     transport: "httpx.AsyncBaseTransport | None",
     timeouts: Timeouts,
     ssl_context: ssl.SSLContext | None,
+    limited: bool = False,
 ) -> Http:
     if transport is None:
-        return Pool(timeouts, ssl_context)
+        return Pool(timeouts, ssl_context, limited)
     from ._httpx import HttpxTransport
 
     return HttpxTransport(transport, timeouts)
