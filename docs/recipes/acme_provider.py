@@ -20,7 +20,7 @@ from uaifx import (
     Usage,
 )
 from uaifx.llm import Finish, Json, JsonObject, encode_json
-from uaifx.providers import built_in_adapter
+from uaifx.providers import FOREIGN_PARTS, MALFORMED_CALLS, PAIR_RESULTS
 from uaifx.wire import Decoder, Frame, Protocol, check_frame_size, encoded_once, provider_error
 
 
@@ -69,18 +69,12 @@ def cap_temperature(request: Request) -> Request:
     return request.evolve(temperature=1.0) if (request.temperature or 0) > 1 else request
 
 
-def borrowed(*ids: str) -> list[Patch]:
-    """Repairs of history are written in the neutral language, so any protocol can use them."""
-    chat = built_in_adapter("openai-chat")
-    assert chat is not None
-    by_id = {patch.id: patch for patch in chat.protocol.patches}
-    return [by_id[id] for id in ids]
-
-
 class Acme(Protocol):
     patches = (
         Patch.request("acme.temperature", reason="Acme takes at most 1.", apply=cap_temperature),
-        *borrowed("prompt.foreign-parts", "prompt.malformed-calls", "prompt.pair-results"),
+        FOREIGN_PARTS,
+        MALFORMED_CALLS,
+        PAIR_RESULTS,
     )
 
     def validate(self, request: Request) -> None:
