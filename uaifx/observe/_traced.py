@@ -1,0 +1,238 @@
+"""The operator that traces a stream: it wraps the model and installs tool middleware.
+
+The current span travels in OpenTelemetry's own context, which Trio copies to each new task. It is
+attached only around a first read, which starts the stream's tasks, and around a tool's call. So
+the reader's context never changes, and spans that a tool makes fall under its call.
+"""
+
+import typing
+import weakref
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from typing import Any, TypeVar
+
+import attrs
+from opentelemetry import context as otel
+
+from uaifx.agents import AgentEvent, AgentState
+from uaifx.effect import Env, Events, Policy, Requirements, Stream, annotation_of, service
+from uaifx.llm import (
+    BaseLanguageModel,
+    Conversation,
+    Failure,
+    LanguageModel,
+    ModelEvent,
+    Ok,
+    Request,
+    ToolCall,
+    ToolResult,
+)
+from uaifx.tools import LocalTool, Middleware, Next, ToolContext, ToolOutput, ToolProgress
+
+from ._conventions import as_json
+from ._events import CustomMetric
+from ._spans import Operation, TracedTurn, start_call, start_run
+from ._telemetry import Telemetry
+
+A = TypeVar("A")
+R = TypeVar("R")
+S = TypeVar("S")
+
+_NEEDS_TELEMETRY = Requirements([Telemetry], "traced")
+_NO_NEEDS = Requirements()
+_PLACE = otel.create_key("uaifx.place")
+_NOTABLE = frozenset([ToolProgress, ToolOutput, CustomMetric])
+
+
+def traced(name: str | None = None) -> Callable[[Stream[A, R, S]], Stream[A, R | Telemetry, S]]:
+    """An operator that records a run, its turns, tool calls and sub-agents to the `Telemetry`.
+
+    The events are unchanged, and a cancelled read loses nothing. The spans fall under the one
+    that is current where the stream is opened, and have all ended when its block has.
+    """
+    if not isinstance(name, str | None):
+        raise TypeError('Write .pipe(traced()) or .pipe(traced("the agent\'s name")).')
+
+    def operator(stream: Stream[A, R, S]) -> Stream[A, R | Telemetry, S]:
+        @asynccontextmanager
+        async def open_traced(env: Env[Any]) -> AsyncIterator[Events[A, S]]:
+            trace, events = _Trace(env), None
+            try:
+                async with stream.open(trace.install(env)) as source:
+                    events = _Traced(source, trace, name)
+                    yield events
+            except BaseException as raised:
+                if events is not None:
+                    events.end(raised)
+                raise
+            events.end(None)
+
+        return Stream(stream.requires | _NEEDS_TELEMETRY, open_traced)
+
+    return operator
+
+
+@attrs.define(eq=False)
+class _Place:
+    """A run or a running call: what new spans fall under."""
+
+    trace: "_Trace"
+    context: otel.Context
+    call: tuple[str, int] | None = None
+    """The id and depth of the call."""
+    calls: dict[str, "_Place"] = attrs.Factory(dict)
+    """The calls made here that have a span, until their output has been read."""
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        token = otel.attach(otel.set_value(_PLACE, self, self.context))
+        try:
+            yield
+        finally:
+            otel.detach(token)
+
+
+class _Trace(Policy):
+    """One opening of a traced stream. As policy, it is found by traced streams inside it."""
+
+    def __init__(self, env: Env[Any]) -> None:
+        self.telemetry: Telemetry = service(env, Telemetry)
+        self.root = _Place(self, otel.get_current())
+        self._outer = env.policies(_Trace)
+        self._seen_inside = weakref.WeakValueDictionary[int, object]()
+
+    def install(self, env: Env[Any]) -> Env[Any]:
+        if LanguageModel in env:
+            env = env.bind(LanguageModel).to(_TracedModel(service(env, LanguageModel), self))
+        return env.with_policy(self).with_middleware(Middleware("traced", self._call, _NO_NEEDS))
+
+    def locate(self) -> tuple[_Place, otel.Context] | None:
+        """Where the running code is, or None if a traced stream inside this one covers it."""
+        place = otel.get_value(_PLACE)
+        if isinstance(place, _Place):
+            if place.trace is self:
+                return place, otel.get_current()
+            if self in place.trace._outer:
+                return None
+        return self.root, self.root.context
+
+    def see(self, event: object) -> None:
+        """Record a user's metric, or a call that never reached the middleware."""
+        place = self.root
+        while isinstance(event, ToolProgress):
+            place, event = place.calls.get(event.call_id, place), event.event
+        if not isinstance(event, ToolOutput | CustomMetric):
+            return
+        for outer in self._outer:
+            outer._seen_inside[id(event)] = event
+        if id(event) in self._seen_inside:
+            return
+        if isinstance(event, CustomMetric):
+            self.telemetry.record(event)
+        elif place.calls.pop((result := event.result).call_id, None) is None:
+            # The name of an unknown tool is whatever the model wrote.
+            unnamed = isinstance(result, Failure) and result.kind in ("unknown_tool", "cancelled")
+            name = None if unnamed else result.name
+            start_call(self.telemetry, place.context, name, result.call_id).end_with(result)
+
+    async def _call(self, ctx: ToolContext[Any], call: ToolCall, next: Next) -> ToolResult:
+        if (here := self.locate()) is None:
+            return await next(call)
+        outer, parent = here
+        execution = start_call(self.telemetry, parent, call.name, call.id)
+        if execution.shows_content:
+            execution.span.set_attribute("gen_ai.tool.call.arguments", as_json(call.input))
+        operations = [execution]
+        if _is_sub_agent(ctx.tool):
+            operations.insert(0, start_run(self.telemetry, execution.context, call.name, True))
+        place = _Place(self, operations[0].context, (call.id, ctx.depth))
+        if outer.call == place.call:  # middleware sent the call on to another tool
+            place.calls = outer.calls
+        else:
+            outer.calls[call.id] = place
+        try:
+            with place.current():
+                result = await next(call)
+        except BaseException as raised:
+            for operation in operations:
+                operation.end_early(raised)
+            raise
+        if execution.shows_content and isinstance(result, Ok):
+            execution.span.set_attribute("gen_ai.tool.call.result", as_json(result.value))
+        for operation in operations:
+            operation.end_with(result)
+        return result
+
+
+def _is_sub_agent(tool: LocalTool[Any]) -> bool:
+    """Whether it declares that it emits an agent's events, and cannot trace that agent itself."""
+    if LanguageModel not in tool.services or Telemetry in tool.services or not tool.takes_context:
+        return False
+    return typing.get_args(annotation_of(tool.handler, 0))[1:] == (AgentEvent,)
+
+
+class _TracedModel(BaseLanguageModel):
+    def __init__(self, inner: LanguageModel, trace: _Trace) -> None:
+        self._inner = inner
+        self._trace = trace
+
+    def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
+        if (here := self._trace.locate()) is None:
+            return self._inner.stream(request)
+        return self._traced(request, here[1])
+
+    @asynccontextmanager
+    async def _traced(
+        self, request: Request, parent: otel.Context
+    ) -> AsyncIterator[AsyncIterable[ModelEvent]]:
+        turn = TracedTurn(self._trace.telemetry, parent, request)
+        try:
+            async with self._inner.stream(request) as events:
+                yield turn.watch(events)
+        except BaseException as raised:
+            turn.leave(raised)
+            raise
+        turn.leave(None)
+
+
+class _Traced(Events[A, S]):
+    def __init__(self, source: Events[A, S], trace: _Trace, name: str | None) -> None:
+        self._source = source
+        self._trace = trace
+        self._started = False
+        self._run: Operation | None = None
+        if not isinstance(source.state, Conversation):  # a lone turn is no run
+            is_agent = isinstance(source.state, AgentState)
+            self._run = start_run(trace.telemetry, trace.root.context, name, is_agent)
+            trace.root.context = self._run.context
+
+    @property
+    def state(self) -> S:
+        return self._source.state
+
+    async def __anext__(self) -> A:
+        try:
+            if self._started:
+                event = await self._source.__anext__()
+            else:
+                self._started = True
+                with self._trace.root.current():
+                    event = await self._source.__anext__()
+        except Exception as raised:
+            self.end(raised)
+            raise
+        if type(event) in _NOTABLE:
+            self._trace.see(event)
+        return event
+
+    def end(self, raised: BaseException | None) -> None:
+        if (run := self._run) is None or run.ended:
+            return
+        if isinstance(state := self.state, AgentState):
+            run.span.set_attribute("uaifx.steps", state.steps)
+            if state.outcome not in (None, "failed", "cancelled"):
+                run.end(state.outcome)
+            raised = state.error or raised
+        if isinstance(raised, StopAsyncIteration):
+            run.end("finished")
+        run.end_early(raised)
