@@ -7,6 +7,7 @@ from ._command import Command, command
 from ._definition import Definition, definition
 from ._errors import DefinitionMismatch, ToolRuntimeError
 from ._pipe import PipeReader, PipeWriter, pipe
+from ._serving import declared_error
 from ._streams import Input, Output, Stdio
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "ToolRuntimeError",
     "client",
     "command",
+    "declared_error",
     "definition",
     "pipe",
 ]

@@ -1,5 +1,6 @@
 """Keeps the two ends of an output, however long it is."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import Generic, Literal, TypeAlias, cast
 
@@ -14,6 +15,9 @@ A = TypeVar("A", covariant=True)
 E = TypeVar("E", covariant=True, default=Exception)
 
 COLLECT_LIMIT = 2**20
+
+_WORD_END = re.compile(rb"[\s\"']")
+_LONGEST_WORD = 2048
 
 Sink: TypeAlias = SendStream | Callable[[bytes], Awaitable[object]]
 """A stream, or a function such as an async file's `write`."""
@@ -112,6 +116,20 @@ class Capture(SendStream):
             return Captured(kept, b"", self._size, 0, self.error)
         head, tail = kept[: limit - limit // 2], kept[len(kept) - limit // 2 :]
         return Captured(head, tail, self._size, self._size - limit, self.error)
+
+
+def at_word_ends(captured: Captured) -> Captured:
+    """Without the words that a cut has split. Redaction would not know half of a secret."""
+    if not captured.omitted:
+        return captured
+    head, tail = _without_first_word(captured.head[::-1])[::-1], _without_first_word(captured.tail)
+    omitted = captured.size - len(head) - len(tail)
+    return attrs.evolve(captured, head=head, tail=tail, omitted=omitted)
+
+
+def _without_first_word(data: bytes) -> bytes:
+    end = _WORD_END.search(data, 0, _LONGEST_WORD)
+    return data if end is None else data[end.start() :]
 
 
 async def drain(stream: ReceiveStream, sink: Sink | None, limit: int) -> Captured:

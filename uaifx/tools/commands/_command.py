@@ -81,7 +81,7 @@ class _Declare(Protocol[E]):
 
 def command(
     *,
-    errors: TypeForm[E] = Never,  # type: ignore[assignment]
+    errors: TypeForm[E] = Never,
     stdin: bool = False,
     stdout: bool = False,
     stderr: bool = False,

@@ -1,5 +1,7 @@
 """A bounded, in-memory byte pipe whose reader can tell an end from a break."""
 
+import operator
+
 import attrs
 import trio
 
@@ -15,6 +17,18 @@ class _Shared:
     broken: str | None = None
 
 
+class _OneAtATime:
+    _busy = False
+
+    def __enter__(self) -> None:
+        if self._busy:
+            raise trio.BusyResourceError("Another task is using this stream.")
+        self._busy = True
+
+    def __exit__(self, *_: object) -> None:
+        self._busy = False
+
+
 def pipe() -> "tuple[PipeWriter, PipeReader]":
     """Two connected streams. The writer waits while 64 KiB are unread."""
     shared = _Shared()
@@ -26,27 +40,25 @@ class PipeWriter(trio.abc.SendStream):
 
     def __init__(self, shared: _Shared) -> None:
         self._shared = shared
-        self._busy = False
+        self._turn = _OneAtATime()
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         """A checkpoint. If it is cancelled, part of `data` may have been sent."""
-        if self._busy:
-            raise trio.BusyResourceError("Another task is writing to this stream.")
-        self._busy = True
-        try:
-            with memoryview(data).cast("B") as view:
-                sent = 0
-                while True:
-                    await self.wait_send_all_might_not_block()
-                    room = PIPE_BYTES - len(self._shared.buffer)
-                    self._shared.buffer += view[sent : sent + room]
-                    self._shared.changed.unpark_all()
-                    if (sent := sent + room) >= len(view):
-                        return
-        finally:
-            self._busy = False
+        with self._turn, memoryview(data).cast("B") as view:
+            sent = 0
+            while True:
+                await self._wait_for_room()
+                room = PIPE_BYTES - len(self._shared.buffer)
+                self._shared.buffer += view[sent : sent + room]
+                self._shared.changed.unpark_all()
+                if (sent := sent + room) >= len(view):
+                    return
 
     async def wait_send_all_might_not_block(self) -> None:
+        with self._turn:
+            await self._wait_for_room()
+
+    async def _wait_for_room(self) -> None:
         shared = self._shared
         await trio.lowlevel.checkpoint()
         while shared.writing and len(shared.buffer) >= PIPE_BYTES:
@@ -76,21 +88,17 @@ class PipeReader(trio.abc.ReceiveStream):
 
     def __init__(self, shared: _Shared) -> None:
         self._shared = shared
-        self._busy = False
+        self._turn = _OneAtATime()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         """A checkpoint. If it is cancelled, nothing was taken."""
-        if max_bytes is not None and max_bytes < 1:
+        if max_bytes is not None and operator.index(max_bytes) < 1:
             raise ValueError(f"max_bytes must be at least 1, not {max_bytes}.")
-        if self._busy:
-            raise trio.BusyResourceError("Another task is reading this stream.")
-        shared, self._busy = self._shared, True
-        try:
+        shared = self._shared
+        with self._turn:
             await trio.lowlevel.checkpoint()
             while shared.reading and shared.writing and not shared.buffer:
                 await shared.changed.park()
-        finally:
-            self._busy = False
         if not shared.reading:
             raise trio.ClosedResourceError("This stream was closed.")
         if not shared.buffer and shared.broken is not None:

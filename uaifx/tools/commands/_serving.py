@@ -21,7 +21,7 @@ from .._output import MAX_OUTPUT_BYTES, MAX_REASON_CHARS
 from .._stack import _misfit
 from .._tool import LocalTool, Tool
 from ..schema import codec_for, describe
-from ._collector import Capture
+from ._collector import Capture, at_word_ends
 from ._errors import DefinitionMismatch
 from ._pipe import holding
 from ._streams import Input, Output, Stdio, Undeclared
@@ -78,7 +78,9 @@ class Served:
             return Failure("execution_error", _with_outputs(reason, captures), exception=declared)
         if not command.outputs:
             return value
-        return {"result": value} | {name: c.captured().text for name, c in captures.items()}
+        return {"result": value} | {
+            name: at_word_ends(c.captured()).text for name, c in captures.items()
+        }
 
     def _streams(
         self, ctx: ToolContext[Any], text: str | None, captures: dict[str, Capture]
@@ -118,6 +120,12 @@ def tool_for(
         "max_output_bytes": MAX_OUTPUT_BYTES + room,
     }
     return Tool.make(command.signature.name, Served(command, function), **options)
+
+
+def declared_error(tool: LocalTool[Any], failure: Failure) -> Exception | None:
+    """For middleware: the declared error in a command's `failure`, if it holds one."""
+    served = tool.handler
+    return served.command.errors.carried_by(failure) if isinstance(served, Served) else None
 
 
 def check_fit(problem: str, given: Json, wanted: Json, where: str) -> None:
@@ -162,5 +170,8 @@ def _with_outputs(reason: str, captures: dict[str, Capture]) -> str:
     """A reason is short, so the outputs share what is left of it."""
     written = {name: capture for name, capture in captures.items() if capture.captured().size}
     share = max(0, (MAX_REASON_CHARS - len(reason)) // max(1, len(written)) - _ROOM_FOR_NOTES)
-    parts = (f"{name}:\n{capture.captured(share).text}" for name, capture in written.items())
+    parts = (
+        f"{name}:\n{at_word_ends(capture.captured(share)).text}"
+        for name, capture in written.items()
+    )
     return "\n".join([reason, *parts])
