@@ -45,11 +45,11 @@ class JsonView:
         pass
 
     def show(self, event: AgentEvent) -> None:
-        self._stdout.write(json_line(event_json(event)))
+        self._stdout.write(json_line(event_json(event, trusted=True)))
 
     def finish(self, state: AgentState) -> None:
         if state.outcome != "failed":  # then the error's own line follows
-            self._stdout.write(json_line(result_json(state)))
+            self._stdout.write(json_line(result_json(state, trusted=True)))
 
 
 class PersonView:
@@ -108,7 +108,7 @@ class PersonView:
         self._running.clear()
         if state.outcome == "signalled":
             for signal in state.signals:
-                screen.answer(readable_json(value_json(signal.value)) + "\n")
+                screen.answer(readable_json(value_json(signal.value, trusted=True)) + "\n")
         if counts := _describe_usage(state.usage):
             screen.line(f"tokens: {counts}", "dim")
 
@@ -145,7 +145,7 @@ class PersonView:
             case ToolCallDelta() | PartComplete():
                 pass
             case _:
-                doing = self._preview(value_json(event))
+                doing = self._preview(value_json(event, trusted=True))
                 if not self._screen.is_live:
                     self._screen.line(f"{name}: {doing}", "dim", 2 * depth)
                 return doing
