@@ -136,13 +136,13 @@ class RunResponse(Generic[S]):
         """Return this from a Quart view, which cannot return an ASGI app."""
         import quart
 
-        if _wants_no_run(quart.request.scope):
-            return quart.Response(b"", 204, self._headers)
-        response = quart.Response(b"", 200, self._headers)
+        response = quart.Response(b"", 204, self._headers)
         del response.headers["content-length"]
-        # Quart enters its body with `async with`, so no generator has to hold a nursery.
-        response.response = self._open_body()  # type: ignore[assignment]
         response.timeout = None  # Quart would cut the run off after a minute
+        if not _wants_no_run(quart.request.scope):
+            response.status_code = 200
+            # Quart enters its body with `async with`, so no generator has to hold a nursery.
+            response.response = self._open_body()  # type: ignore[assignment]
         return response
 
     @asynccontextmanager

@@ -1,0 +1,193 @@
+import dataclasses
+import datetime
+import json
+from typing import NamedTuple
+
+import pytest
+
+from tests.support.runs import ask, run_agent
+from uaifx import (
+    Failure,
+    HostedToolResult,
+    Image,
+    Ok,
+    Origin,
+    PartComplete,
+    RateLimitError,
+    Reasoning,
+    ReasoningDelta,
+    TextDelta,
+    Tool,
+    ToolCall,
+    ToolCallDelta,
+    Toolkit,
+    ToolOutput,
+    ToolProgress,
+    Turn,
+    TurnComplete,
+    TurnReset,
+    agent,
+    assistant,
+    merge,
+    stream_turn,
+    to_json,
+    tool,
+    tool_call,
+    user,
+)
+from uaifx.agents import MessageReceived, open_questions
+from uaifx.encoding import error_json, event_json, result_json, value_json, visible
+from uaifx.observe import all_metrics, make_event
+from uaifx.testing import ScriptedModel
+from uaifx.tools import Asked, Question
+
+SECRET = "org-7-private"
+ORIGIN = Origin("p", "p", "m", {"signature": SECRET})
+IMAGE = Image(b"png", "image/png", origin=ORIGIN)
+PENDING = Failure("pending", "Waits.", suspension={"state": SECRET})
+TURN = Turn(assistant(Reasoning("Hm.", origin=ORIGIN), "Hi."))
+QUESTION = Question("approval", ToolCall("1", "pay", {"euros": 5}, origin=ORIGIN))
+
+
+@dataclasses.dataclass
+class Box:
+    item: object
+    password: str = dataclasses.field(default=SECRET, repr=False)
+
+
+class Pair(NamedTuple):
+    left: object
+    right: object
+
+
+class Opaque:
+    def __repr__(self):
+        return SECRET
+
+
+def progress(event):
+    return ToolProgress(event, call_id="1", name="t")
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        TextDelta("a", 2),
+        ReasoningDelta("a", 1),
+        ToolCallDelta("1", "t", "{", 3),
+        PartComplete(IMAGE, 1),
+        TurnComplete(TURN),
+        TurnReset("server", "Down."),
+    ],
+)
+def test_a_trusted_model_event_has_its_stored_form(event):
+    assert event_json(event, trusted=True) == to_json(event)
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        PartComplete(TURN.message.parts[0]),
+        PartComplete(HostedToolResult("1", [{"encrypted_content": SECRET}])),
+        TurnComplete(TURN),
+        TurnReset("rate_limit", f"Limit reached for {SECRET}"),
+        ToolOutput(Ok(1, attachments=[IMAGE])),
+        ToolOutput(PENDING),
+        ToolOutput(Failure("execution_error", "Failed.", exception=ValueError(SECRET))),
+        MessageReceived(user(IMAGE)),
+        QUESTION,
+        TURN,
+        PENDING,
+        ORIGIN,
+        ask(system=SECRET),
+        ValueError(SECRET),
+        Opaque(),
+    ],
+    ids=lambda event: type(event).__name__,
+)
+def test_only_a_trusted_reader_sees_what_is_private_wherever_it_stands(event):
+    assert SECRET in json.dumps(event_json(event, trusted=True))
+    for one in (event, progress(progress(event)), {"a": [event]}, Box(event), Pair(1, event)):
+        assert SECRET not in json.dumps([event_json(one), event_json(progress(one))])
+
+
+def test_redaction_keeps_the_rest():
+    parts = [{"type": "reasoning", "text": "Hm."}, {"type": "text", "text": "Hi."}]
+    assert event_json(TurnComplete(TURN))["turn"]["message"]["parts"] == parts
+    assert event_json(MessageReceived(user("Hi."))) == {
+        "type": "message_received",
+        "message": {"role": "user", "parts": parts[1:]},
+    }
+    assert value_json(Box(Pair(datetime.date(2030, 1, 2), KeyError(SECRET)))) == {
+        "item": {"left": "2030-01-02", "right": "<KeyError>"}
+    }
+
+
+def test_a_users_event_cannot_pass_for_ours():
+    forged = {"type": "result", "outcome": "finished"}
+    assert event_json(forged) == {"type": "custom", "name": "dict", "value": forged}
+    assert event_json(progress(forged))["value"] == forged
+    assert event_json(progress(TextDelta("a")))["event"]["type"] == "text_delta"
+
+
+def test_no_value_fails_to_encode():
+    cycle = []
+    cycle += [cycle, cycle]
+    assert [*map(value_json, (cycle, 10**5000, float("nan")))] == ["<list>", "<int>", "<float>"]
+
+
+@pytest.mark.parametrize(
+    ("error", "kind", "retryable"),
+    [
+        (RateLimitError(SECRET, request_id=SECRET), "rate_limit", True),
+        (KeyError(SECRET), "internal", False),
+    ],
+)
+def test_an_error_gives_its_kind_but_not_its_words(error, kind, retryable):
+    record = error_json(error)
+    assert (record["type"], record["kind"], record["retryable"]) == ("error", kind, retryable)
+    assert SECRET not in json.dumps(record)
+    assert SECRET in error_json(error, trusted=True)["message"]
+
+
+async def test_a_result_holds_the_open_questions_and_the_signals():
+    @tool(needs_approval=True)
+    async def pay(euros: int) -> None: ...
+
+    kit = Toolkit.make(pay, Tool.signal("done", description="Ends."))
+    scripted = ScriptedModel([tool_call("1", "pay", {"euros": 5}), tool_call("2", "done")])
+    state, _ = await run_agent(scripted, kit)
+    [question] = open_questions(state.history)
+    record = result_json(state)
+    assert (record["outcome"], record["usage"]["output_tokens"]) == ("suspended", 1)
+    assert [signal["name"] for signal in record["signals"]] == ["done"]
+    assert record["questions"] == [event_json(Asked(question, print))]
+    assert record["questions"][0] == {
+        "type": "question",
+        "id": question.id,
+        "kind": "approval",
+        "call": {"type": "tool_call", "id": "1", "name": "pay", "input": {"euros": 5}},
+        "answer_schema": None,
+    }
+
+
+async def test_merged_streams_each_have_a_result():
+    scripted = ScriptedModel(lambda _: Turn(assistant("Half"), "length"))
+    async with merge(agent(ask()), stream_turn(ask())).open(scripted.env) as events:
+        async for _ in events:
+            pass
+    run, turn = result_json(events.state)["results"]
+    assert (run["outcome"], turn["finish"], turn["text"]) == ("truncated", "length", "Half")
+
+
+async def test_metrics():
+    events = await agent(ask()).pipe(all_metrics).collect().run(ScriptedModel("Hi.").env)
+    found = {one["metric"]: one for one in map(event_json, events) if one["type"] == "metric"}
+    assert {*found} == {"time_to_first_token", "throughput", "token_totals", "time_to_completion"}
+    assert (found["token_totals"]["turn"], found["token_totals"]["total"]["input_tokens"]) == (1, 1)
+    own = event_json(progress(make_event("app.cost", 2)))["event"]
+    assert (own["metric"], own["name"], own["value"]) == ("custom", "app.cost", 2)
+
+
+def test_visible_spells_out_what_a_terminal_would_act_on():
+    assert visible("a\x1b[2J\r\n\u202eé\t") == "a\\x1b[2J\n\\u202eé\t"

@@ -1,0 +1,68 @@
+"""Hypercorn's Trio worker on loopback, and readers for what it streams."""
+
+import json
+import re
+import ssl
+from contextlib import asynccontextmanager
+
+import httpx
+import hypercorn.trio
+import trio
+
+_LAST_RECORD = re.compile(rb'{"type":"(result|error)".*\n')
+_NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the CA bundle is slow
+
+
+@asynccontextmanager
+async def visiting(serve, *args):
+    """Start `serve`, which reports its URLs as Hypercorn does, and give a client for it."""
+    async with trio.open_nursery() as nursery:
+        [url] = await nursery.start(serve, *args)
+        with trio.fail_after(60):
+            async with httpx.AsyncClient(base_url=url, verify=_NO_TLS, timeout=None) as http:
+                yield http
+        nursery.cancel_scope.cancel()
+
+
+def hosting(app):
+    config = hypercorn.Config.from_mapping(bind="127.0.0.1:0", errorlog=None)
+    return visiting(hypercorn.trio.serve, app, config)
+
+
+def records(text):
+    """Those of a body in either format."""
+    lines = (line.removeprefix("data: ") for line in text.splitlines())
+    return [json.loads(line) for line in lines if line.startswith("{")]
+
+
+@asynccontextmanager
+async def listening(http, path, marker, **options):
+    """Send a POST and read until `marker` has come. Leaving the block hangs up.
+
+    It gives a function that reads the rest. httpx would strand generators on leaving early.
+    """
+    request = http.build_request("POST", path, **options)
+    head = [f"POST {path} HTTP/1.0", *map(": ".join, request.headers.items()), "", ""]
+    body = bytearray()
+
+    async def read():
+        data = await stream.receive_some()
+        assert data, body
+        body.extend(data)
+
+    async def rest():
+        while not _LAST_RECORD.search(body[-2000:]):
+            await read()
+        return records(body.decode())
+
+    async with await trio.open_tcp_stream(request.url.host, request.url.port) as stream:
+        await stream.send_all("\r\n".join(head).encode() + request.content)
+        while marker not in body:
+            await read()
+        yield rest
+
+
+async def until(condition):
+    with trio.fail_after(10):
+        while not condition():  # noqa: ASYNC110
+            await trio.sleep(0.005)
