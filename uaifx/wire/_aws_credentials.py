@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import trio
 
+from uaifx._extras import missing_extra
 from uaifx.effect import Secret
 from uaifx.llm import AuthenticationError, ModelConnectionError, ModelError
 
@@ -103,9 +104,7 @@ def _ask_botocore(settings: tuple[str | None, ...], region: str, credentials: An
         importlib.import_module("botocore.auth")  # here, so that signing never waits for it
         session = importlib.import_module("botocore.session").get_session()
     except ImportError:
-        advice = (
-            "Signing with AWS credentials needs botocore: install uaifx[bedrock], or use a key."
-        )
+        advice = missing_extra("bedrock", "Without a key, signing with AWS credentials")
         return _Lookup(settings, (AuthenticationError, advice))
     try:
         if credentials is None:

@@ -1,4 +1,3 @@
-import importlib.util
 import shutil
 import subprocess
 import sys
@@ -44,7 +43,7 @@ def test_importing_loads_nothing_from_the_extra():
 
 
 async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "gguf", None)
     assert "uv pip install 'uaifx[local] @ file://" in await refusal("smollm2-360m")
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import attrs
 import trio
 
+from uaifx._extras import require_extra
 from uaifx.client import model
 from uaifx.effect import Context, layer
 from uaifx.llm import Model
 
-from ._extra import require_extra
 from ._messages import Done, FetchJob, ServeJob
 from ._process import Worker, open_worker
 from ._spec import DEFAULT_SPEC, BuiltIn, Source, find_on_disk, parse
@@ -98,7 +98,7 @@ async def _fetch(spec: str, on_progress: Callable[[Progress], object]) -> tuple[
 
 def _look_up(spec: str) -> tuple[Source, Path | None]:
     source = parse(spec)
-    require_extra()
+    require_extra("local", "The embedded model", LocalModelError)
     return source, find_on_disk(source)
 
 

@@ -8,12 +8,12 @@ from typing import TypedDict, Unpack
 
 import trio
 
+from uaifx._extras import require_extra
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import ToolCall
 from uaifx.tools import Toolkit
 
-from ._extra import require_extra
-from ._types import Server, SkippedTool, short_name
+from ._types import McpError, Server, SkippedTool, short_name
 
 START_TIMEOUT = 60.0
 
@@ -48,7 +48,7 @@ def open_servers(
     fails its calls, not the block. Cancelling a call cancels it on the server. However the block
     ends, the servers are stopped and waited for, which a stubborn one can delay by a few seconds.
     """
-    require_extra()
+    require_extra("mcp", "MCP", McpError)
     return _open(dict(servers), options)  # type: ignore[return-value]  # never suppresses
 
 

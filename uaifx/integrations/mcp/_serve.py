@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import trio
 
+from uaifx._extras import require_extra
 from uaifx.effect import Env
 from uaifx.tools import Toolkit
 
-from ._extra import require_extra
 from ._lines import MAX_MESSAGE_BYTES, Lines, LineTooLong
 from ._types import McpError
 
@@ -94,7 +94,7 @@ def asgi_app(
 def _server(
     toolkit: Toolkit[R], env: Env[R], name: str, instructions: str | None
 ) -> "Server[object]":
-    require_extra()
+    require_extra("mcp", "MCP", McpError)
     if others := [f"{key} ({kind})" for key, kind in toolkit.kinds.items() if kind != "local"]:
         raise McpError(f"Only local tools can be served, not {', '.join(others)}.")
     toolkit.requires.check(env)
