@@ -5,6 +5,7 @@ UAIFX_OTEL_BIN names the folder that holds `otel-tui` and `tmux`.
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import time
@@ -32,6 +33,11 @@ class Receiver:
             self.port, grpc = a.getsockname()[1], b.getsockname()[1]
         options = f"--host 127.0.0.1 --http {self.port} --grpc {grpc} --disable-internal-metrics"
         self.tmux("new", "-d", "-x", "250", "-y", "300", programs / "otel-tui", *options.split())
+        self._pid = int(self.tmux("list-panes", "-F", "#{pane_pid}"))
+
+    def stop(self):
+        # It outlives its terminal, while tmux ends with its only pane.
+        os.kill(self._pid, signal.SIGKILL)
 
     def tmux(self, *arguments):
         return subprocess.run(
@@ -71,7 +77,7 @@ def receiver(tmp_path):
         receiver.until(receiver.listens)
         yield receiver
     finally:
-        receiver.tmux("kill-server")
+        receiver.stop()
 
 
 async def export_a_run(port):
