@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import pytest
 from annotated_types import Gt
 
+from tests.tools.support import ENV
 from uaifx import (
     Context,
     DuplicateToolName,
@@ -24,6 +25,7 @@ from uaifx import (
     tool,
 )
 from uaifx.testing import ScriptedModel
+from uaifx.tools.commands import command
 
 if TYPE_CHECKING:
     from sqlite3 import Connection
@@ -175,3 +177,17 @@ def test_a_missing_service_names_the_tools_and_middleware_that_need_it():
     with pytest.raises(MissingRequirement) as caught:
         kit.run([]).open(Env.empty())
     assert caught.value.missing == {Db: ("a__search", "middleware audit", "a__Index")}
+
+
+async def test_a_command_tool_is_defined_and_called_through_tool():
+    class Sizes:
+        @command()
+        def of(self, text: str) -> int: ...
+
+    @Sizes.of.handler
+    async def of(ctx: ToolContext, io, text: str) -> int:
+        return len(text)
+
+    sizes = Tool.definition("sizes", Sizes, version="2.1")
+    client = Tool.client(sizes, sizes.implement(of))
+    assert (sizes.version, await client.using(ENV).of("four")) == ("2.1", 4)

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from typing import (
+    TYPE_CHECKING,
     Any,
     ClassVar,
     Concatenate,
@@ -21,7 +22,7 @@ from typing import (
 
 import attrs
 from attrs.validators import ge, gt, optional
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from uaifx.effect import Requirements, signature_of
 from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor
@@ -33,8 +34,13 @@ from ._output import MAX_OUTPUT_BYTES, output_codec
 from ._stack import Merge, Stack
 from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
 
+if TYPE_CHECKING:
+    from ._toolkit import Toolkit
+    from .commands import CommandClient, Definition
+
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R")
+C = TypeVar("C")
 
 Shape: TypeAlias = Any
 """A type, or a JSON Schema as a dict."""
@@ -187,6 +193,23 @@ class Tool(Generic[Needs]):
         arguments = _arguments_codec(name, parameters)
         descriptor = ToolDescriptor(name, description, arguments.schema)
         return InteractionTool(descriptor, arguments, "Tool.interaction", _codec(answer))
+
+    @staticmethod
+    def definition(name: str, commands: TypeForm[C], *, version: str = "1.0") -> "Definition[C]":
+        """Define a command tool. `commands` is a class with `@command()` methods."""
+        from .commands import definition  # which builds on this module
+
+        return definition(name, commands, version=version)
+
+    @staticmethod
+    def client(definition: "Definition[C]", toolkit: "Toolkit[R]") -> "CommandClient[C, R]":
+        """A typed client for the implementation of `definition` in `toolkit`.
+
+        Raises `DefinitionMismatch` if there is none, several, or one of another version or shape.
+        """
+        from .commands import client
+
+        return client(definition, toolkit)
 
 
 _DESCRIBING = ("description", "output", "strict", "requires")
