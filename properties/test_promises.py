@@ -12,8 +12,9 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.agents import bank as banking
 from tests.support import chat
-from tests.support.runs import results
+from tests.support.runs import ask, results
 from tests.support.servers import DROP, HANG, MemoryServer, refusal, socket_server
 from uaifx import (
     AuthenticationError,
@@ -33,10 +34,13 @@ from uaifx import (
     agent_tool,
     dump_history,
     load_history,
+    middleware,
     service,
     to_json,
     tool,
 )
+from uaifx.agents import open_questions
+from uaifx.tools import Approver
 
 
 class Ledger:
@@ -171,6 +175,64 @@ async def test_2_history_is_always_sendable_and_true(autojump_clock):
 
     await runs_cancelled_at_every_step(check)
     assert kinds_seen == {"interrupted", "cancelled"}
+
+
+@middleware
+async def passing(ctx: ToolContext, call, next):
+    return await next(call)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+@pytest.mark.parametrize("how", ["suspending", "resuming", "asking", "asking on resuming"])
+async def test_2_history_stays_true_while_asking_and_resuming(how, wrapped, autojump_clock):
+    """`a` is approved and `never` is not, nor is `never_either` in the sub-agent."""
+    top = [banking.paying("small", 1), *map(banking.paying, ["a", "never"]), banking.asking("boss")]
+    script = {"boss": [*map(banking.paying, ["b", "never_either"])]}
+    earlier = banking.Bank(*top, **script)
+    history = (await earlier.run()).history if "resuming" in how else ask().messages
+    yes = [q.approve() for q in open_questions(history) if "never" not in q.call.id]
+    task = agent(ask(None, messages=history), banking.KIT, answers=yes * (how == "resuming"))
+    untouched = "pending" if "resuming" in how else "cancelled"
+
+    async def person(inbox, waiting):
+        async for asked in inbox:
+            if "never" in asked.question.call.id:
+                waiting[asked.question.call.id] = asked
+            else:
+                asked.reply(asked.question.approve())
+
+    for step in itertools.count(1):
+        bank, waiting = banking.Bank(*top, **script), {}
+        send, inbox = trio.open_memory_channel(0)
+        env = bank.env.with_middleware(passing) if wrapped else bank.env
+        env = env.with_policy(Approver(send)) if "asking" in how else env
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(person, inbox, waiting)
+            with send, trio.move_on_after(1) as scope:
+                trio.lowlevel.add_instrument(instrument := CancelAtStep(scope, step))
+                async with task.open(env) as run:
+                    async for _ in run:
+                        pass
+            trio.lowlevel.remove_instrument(instrument)
+        found = results(load_history(dump_history(run.state.history)))
+        assert all(asked.closed.is_set() for asked in waiting.values())
+        assert len(bank.paid) == len({*bank.paid} & {"small", "a", "b"})
+        if found:
+            assert found["never"] in (untouched, "pending")
+            assert found["a"] in (
+                ("paid", "interrupted")
+                if "a" in bank.paid
+                else (untouched, "pending", *["interrupted"] * wrapped)
+            )
+        if "resuming" in how:
+            assert (found["small"], "small" in bank.paid) == ("paid", False)
+        # Whatever is still open can be answered, and pays nobody twice.
+        if asked := open_questions(run.state.history):
+            await bank.run(run.state.history, *(question.approve() for question in asked))
+            assert len(bank.paid) == len({*bank.paid})
+        if instrument.left > 0:
+            assert (step > 20, "a" in bank.paid) == (True, True)
+            return
 
 
 async def test_3_a_slow_reader_slows_a_nested_tool(autojump_clock):

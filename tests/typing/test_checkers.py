@@ -16,7 +16,7 @@ PROGRAMS = sorted((HERE / "programs").glob("*.py"))
 
 # Each kind as mypy and basedpyright name it.
 KINDS = {
-    "argument": {"arg-type", "reportArgumentType"},
+    "argument": {"arg-type", "list-item", "reportArgumentType"},
     "assignment": {"assignment", "reportAssignmentType"},
     "attribute": {"attr-defined", "union-attr", "reportAttributeAccessIssue"},
     "lookup": {"misc", "reportArgumentType"},
