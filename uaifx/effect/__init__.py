@@ -4,7 +4,7 @@ from ._context import Context
 from ._effect import Effect, effect, gather, race
 from ._env import Binding, Env, Policy, service
 from ._layer import Layer, layer
-from ._nursery import open_plain_nursery
+from ._nursery import leaves, open_plain_nursery
 from ._producer import Emit, Events, open_producer
 from ._requirements import (
     MissingRequirement,
@@ -42,6 +42,7 @@ __all__ = [
     "effect",
     "gather",
     "layer",
+    "leaves",
     "merge",
     "open_plain_nursery",
     "open_producer",

@@ -24,7 +24,7 @@ from ._middleware import Middleware, Next, invalid_arguments
 from ._output import ANY_VALUE, encode_output
 from ._permissions import Card, Wallet
 from ._policy import ToolPolicy
-from ._progress import Reporter
+from ._progress import Maps, Reporter
 from ._threads import run_in_thread
 from ._timer import Timer
 from ._tool import AnyTool, LocalTool
@@ -40,6 +40,7 @@ class Invocation:
     tools: Mapping[str, AnyTool[Any]]
     gate: Gate
     progress: trio.MemorySendChannel[object] | None
+    maps: Maps = ()
 
     async def run(
         self, call: ToolCall, handles: Handles, visited: tuple[str, ...] = ()
@@ -76,13 +77,16 @@ class Invocation:
                 layer, env = tool.middleware[own_depth], self.env
             else:
                 return await self._run_handler(tool, call, handles)
+            inner = self
+            if layer.on_progress is not None:
+                inner = attrs.evolve(self, maps=(layer.on_progress, *self.maps))
 
             async def next(forwarded: ToolCall, replaced: Handles | None = None, /) -> ToolResult:
                 passed = handles if replaced is None else replaced
                 check_unused(passed)
                 if forwarded.name != call.name:
-                    return await self.run(forwarded, passed, visited)
-                return await self._hop(tool, depth + 1, visited, forwarded, passed)
+                    return await inner.run(forwarded, passed, visited)
+                return await inner._hop(tool, depth + 1, visited, forwarded, passed)
 
             return await self._run_middleware(layer, env, Site(tool, call, handles), next)
         except Exception as error:
@@ -98,7 +102,7 @@ class Invocation:
         self, layer: Middleware[Any], env: Env[Any], site: Site, next: Next
     ) -> ToolResult:
         self.gate.start()
-        with Reporter(self.progress, Timer(None)) as emit:
+        with Reporter(self.progress, Timer(None), self.maps) as emit:
             async with open_scope() as scope:
                 ctx: ToolContext[Any] = ToolContext(env, layer.requires, scope, site, emit)
                 result = await layer.handler(ctx, site.call, next)
@@ -128,7 +132,7 @@ class Invocation:
             if cards := [handle for handle in handles.values() if isinstance(handle, Card)]:
                 env = env.with_policy(Wallet(*cards))
             site = Site(tool, call, handles, self.gate, self.gate.take_resumed())
-            with Reporter(self.progress, timer) as emit:
+            with Reporter(self.progress, timer, self.maps) as emit:
                 async with open_scope() as scope:
                     ctx: ToolContext[Any] = ToolContext(env, tool.services, scope, site, emit)
                     value = await self._call(tool, call, timer, (ctx, *args), keywords)

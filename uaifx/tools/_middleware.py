@@ -48,6 +48,11 @@ class Middleware(Generic[Needs]):
     handler: Callable[[Any, ToolCall, Next], Awaitable[ToolResult]] = attrs.field(repr=False)
     requires: Requirements = attrs.field(hash=False)
     reshaping: Reshaping | None = attrs.field(default=None, repr=False)
+    on_progress: Callable[[object], object] | None = attrs.field(default=None, repr=False)
+
+    def mapping_progress(self, function: Callable[[object], object]) -> "Middleware[Needs]":
+        """This middleware, which also passes whatever is emitted inside it through `function`."""
+        return attrs.evolve(self, on_progress=function)
 
     @staticmethod
     def typed(

@@ -2,11 +2,12 @@ import json
 import re
 from urllib.parse import quote_plus
 
+import attrs
 import pytest
 
 from tests.tools.builtin.support import Probe, call
 from tests.tools.support import ENV
-from uaifx import Document, Image, Ok, Secret, ToolFailure
+from uaifx import Document, Image, Ok, Secret, ToolContext, ToolFailure, Toolkit, tool
 from uaifx.tools.builtin import redact
 
 KEY = "sk-live-0123456789"
@@ -73,3 +74,26 @@ def test_nothing_to_hide_is_a_mistake(secrets):
 
 def test_the_middleware_does_not_show_its_secrets():
     assert KEY not in repr(redact(KEY))
+
+
+@attrs.frozen
+class Step:
+    _notes: tuple
+
+
+async def test_progress_is_redacted_without_changing_what_the_tool_holds():
+    step = Step(({"sk-1234": ["key sk-1234"]}, 7))
+
+    @tool
+    async def chatty(ctx: ToolContext) -> None:
+        await ctx.emit("using sk-1234")
+        await ctx.emit(step)
+
+    seen = []
+
+    async def note(event):
+        seen.append(event)
+
+    await Toolkit.make(chatty).wrap(redact("sk-1234")).call(ENV, "chatty", {}, on_progress=note)
+    assert seen == ["using <redacted>", Step(({"<redacted>": ["key <redacted>"]}, 7))]
+    assert step == Step(({"sk-1234": ["key sk-1234"]}, 7))

@@ -1,10 +1,14 @@
 """Keeps secrets out of what tools give back."""
 
 import codecs
+import copy
+import dataclasses
+import operator
 import re
 from collections import Counter
 from contextlib import suppress
-from typing import Never
+from functools import partial
+from typing import Any, Never
 
 import attrs
 import trio
@@ -23,7 +27,7 @@ from ._masking import Mask, Masking
 def redact(
     *secrets: str | Secret | re.Pattern[str], replacement: str = "<redacted>"
 ) -> Middleware[Never]:
-    """Replace `secrets` in values, keys, failure reasons, text attachments and output streams.
+    """Replace `secrets` in values, keys, failure reasons, text attachments, output and progress.
 
     A string is matched literally, and also as JSON and URLs spell it. This stops accidents: a
     model that can run code can encode a secret in some other way. If the call is cancelled, what
@@ -44,7 +48,8 @@ def redact(
                 await stream.flush()
         return _in_result(mask, result)
 
-    return Builtin("redact", handle, Requirements())
+    layer: Middleware[Never] = Builtin("redact", handle, Requirements())
+    return layer.mapping_progress(partial(_in_event, mask))
 
 
 class _MaskedStream(trio.abc.SendStream):
@@ -104,6 +109,30 @@ def _in_json(mask: Mask, value: Json) -> Json:
     if value is None or isinstance(value, bool):
         return value
     return value if (masked := mask.apply(str(value))) == str(value) else masked
+
+
+def _in_event(mask: Mask, event: Any) -> Any:
+    """A masked copy of `event`, or `event` itself if it holds no secret."""
+    if isinstance(event, str):
+        return event if (text := mask.apply(event)) == event else text
+    if type(event) in (list, tuple):
+        items = [_in_event(mask, item) for item in event]
+        return event if all(map(operator.is_, items, event)) else type(event)(items)
+    if type(event) is dict:
+        pairs = [*event.items()]
+        return event if (masked := _in_event(mask, pairs)) is pairs else dict(masked)
+    fields: Any = ()
+    if attrs.has(type(event)):
+        fields = attrs.fields(type(event))
+    elif dataclasses.is_dataclass(type(event)):
+        fields = dataclasses.fields(event)
+    changed = event
+    for field in fields:
+        old = getattr(event, field.name, None)
+        if (new := _in_event(mask, old)) is not old:
+            changed = copy.copy(event) if changed is event else changed
+            object.__setattr__(changed, field.name, new)  # it may be frozen
+    return changed
 
 
 def _in_object(mask: Mask, value: JsonObject) -> JsonObject:

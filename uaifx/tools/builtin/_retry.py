@@ -10,22 +10,23 @@ from uaifx.llm import Failure, ToolCall, ToolResult
 
 from .._context import ToolContext
 from .._middleware import Middleware, Next
+from ..commands import declared_error
 from ._common import Builtin
 
 _THREE_TIMES = Schedule.exponential(0.5).jittered().take(3)
 _OF_A_TOOL_THAT_RAN = ("timeout", "execution_error", "output_validation_error")
 
 
-def _is_transient(failure: Failure) -> bool:
-    # A `ToolFailure` leaves no exception. It is the tool's considered answer to the model.
-    crashed = failure.kind == "execution_error" and failure.exception is not None
-    return crashed or failure.kind == "timeout"
+def _is_transient(ctx: ToolContext, failure: Failure) -> bool:
+    # A `ToolFailure`, which leaves no exception, and a declared error are considered answers.
+    raised = failure.kind == "execution_error" and failure.exception is not None
+    return (raised and declared_error(ctx.tool, failure) is None) or failure.kind == "timeout"
 
 
 def retry(
     schedule: Schedule = _THREE_TIMES,
     *,
-    when: Callable[[Failure], bool] = _is_transient,
+    when: Callable[[Failure], bool] | None = None,
     idempotent_only: bool = True,
 ) -> Middleware[Never]:
     """Call again after each delay of `schedule`, and give the last attempt's result.
@@ -44,7 +45,7 @@ def retry(
         for delay in schedule:
             if not isinstance(result, Failure) or result.kind not in _OF_A_TOOL_THAT_RAN:
                 break
-            if _spent(ctx) or not when(result):
+            if _spent(ctx) or not (when(result) if when else _is_transient(ctx, result)):
                 break
             await trio.sleep(delay)
             if _spent(ctx):  # by a thread that the last attempt abandoned

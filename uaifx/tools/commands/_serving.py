@@ -6,13 +6,13 @@ stdin among the arguments, an output in the result.
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar, cast
 
 import trio
 
-from uaifx.effect import Requirements
+from uaifx.effect import Requirements, leaves
 from uaifx.llm import Failure, Json
 
 from .._context import ToolContext, context_services
@@ -66,7 +66,7 @@ class Served:
         try:
             value = await self.function(ctx, io, *bound.args, **bound.kwargs)
         except Exception as raised:
-            errors = [*_leaves(raised)]
+            errors = [*leaves(raised)]
             if (declared := command.errors.first_of(errors)) is not None:
                 reason = command.errors.describe(declared)
             elif len(errors) == 1 and isinstance(errors[0], ToolFailure):
@@ -153,11 +153,6 @@ def _handle(ctx: ToolContext[Any], name: str, kind: type[H]) -> H:
     if not isinstance(handle := ctx.handles[name], kind):
         raise TypeError(f"The handle {name} must be an {kind.__name__}, not {type(handle)}.")
     return handle
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else None
-    return (leaf for one in members for leaf in _leaves(one)) if members else iter([error])
 
 
 def _broken_stream(io: Stdio, errors: list[BaseException]) -> str | None:
