@@ -25,6 +25,7 @@ from uaifx.wire import (
     Http,
     Patch,
     Prepared,
+    Remote,
     Timeouts,
     TurnStream,
     UnsafeAdapter,
@@ -128,8 +129,7 @@ class Client(BaseLanguageModel):
 
         Leaving the block early, in any way, closes the connection and so stops the model.
         """
-        if self._http is None:
-            raise RuntimeError("Open the client first: `async with Client() as client`.")
+        http = self._opened()
         adapter = self._adapter(request.model)
         if not (self._needs_credentials or isinstance(adapter, UnsafeAdapter)):
             # Nothing is looked up or signed. A key that is at hand goes along, to be redacted.
@@ -139,10 +139,19 @@ class Client(BaseLanguageModel):
         delays = iter(self._retry)
         if isinstance(adapter, UnsafeAdapter):
             return UnsafeTurnStream(adapter, prepared, self._timeouts, delays, self._restart)
-        attempt = functools.partial(
-            Exchange, self._http, adapter, prepared, self._timeouts, self._slots
-        )
+        attempt = functools.partial(Exchange, http, adapter, prepared, self._timeouts, self._slots)
         return TurnStream(prepared, attempt, delays, self._restart)
+
+    def remote(self, model: Model, auth: Auth) -> Remote:
+        """For calls that are not turns, such as speech, with this client's network settings."""
+        if not self._needs_credentials:
+            model = attrs.evolve(model, key_required=False)
+        return Remote(model, auth, self._opened, self._timeouts, self._retry)
+
+    def _opened(self) -> Http:
+        if self._http is None:
+            raise RuntimeError("Open the client first: `async with Client() as client`.")
+        return self._http
 
     def _adapter(self, model: Model) -> Adapter:
         if model.protocol not in self._adapters:

@@ -20,7 +20,7 @@ from ._protocol import Protocol
 if TYPE_CHECKING:
     from ._unsafe import Streamer
 
-_COMMON_HEADERS = {
+COMMON_HEADERS = {
     "content-type": "application/json",
     "accept-encoding": "identity",
     "user-agent": "uaifx",
@@ -119,9 +119,7 @@ class Adapter:
         for key in dict.fromkeys((request.model.protocol, request.model.provider)):
             target = _merged(target, request.provider_options.get(key, {}))
         target = run.on_json(run.active("target", request), target)
-        http = HttpRequest(
-            self.endpoint.url(request), _COMMON_HEADERS, self.protocol.encode(target)
-        )
+        http = HttpRequest(self.endpoint.url(request), COMMON_HEADERS, self.protocol.encode(target))
         return Prepared(
             request, http.with_headers({**self.endpoint.headers, **request.headers}), run
         )

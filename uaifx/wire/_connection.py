@@ -49,18 +49,23 @@ class NoReply(ModelConnectionError):
 
 
 class Connection:
-    __slots__ = ("_address", "_http", "_socket", "_stream", "idle_since")
+    __slots__ = ("_address", "_http", "_socket", "idle_since", "stream")
 
     def __init__(self, address: Address, tcp: trio.SocketStream, stream: trio.abc.Stream) -> None:
         self._address = address
         self._socket = tcp.socket
-        self._stream = stream
+        self.stream = stream
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD_BYTES)
         self.idle_since = 0.0
 
     @classmethod
     async def open(
-        cls, address: Address, proxy: Proxy | None, tls: ssl.SSLContext | None, seconds: float
+        cls,
+        address: Address,
+        proxy: Proxy | None,
+        tls: ssl.SSLContext | None,
+        seconds: float,
+        tunnel: bool = False,
     ) -> "Connection":
         first = proxy.address if proxy else address
         place = f"{address} through the proxy {first}" if proxy else str(address)
@@ -69,7 +74,7 @@ class Connection:
                 tcp = await trio.open_tcp_stream(first.host, first.port)
                 try:
                     stream = await _secured(tcp, first, tls)
-                    if proxy and address.scheme == "https":
+                    if proxy and (tunnel or address.scheme == "https"):
                         await cls(first, tcp, stream)._tunnel(address, proxy)
                         stream = await _secured(stream, address, tls)
                 except BaseException:
@@ -104,7 +109,7 @@ class Connection:
 
     async def _send(self, data: bytes) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # the reply says why
-            await self._stream.send_all(data)
+            await self.stream.send_all(data)
             if self._http.our_state is h11.SEND_BODY:
                 self._http.send(h11.EndOfMessage())
 
@@ -113,7 +118,7 @@ class Connection:
         try:
             while not isinstance(event := http.next_event(), h11.Response):
                 if event is h11.NEED_DATA:
-                    data = bytes(await self._stream.receive_some(_READ_SIZE))
+                    data = bytes(await self.stream.receive_some(_READ_SIZE))
                     answered = answered or bool(data)
                     http.receive_data(data)
         except _BROKEN as error:
@@ -133,7 +138,7 @@ class Connection:
                 elif event is h11.NEED_DATA:
                     if pieces:
                         break
-                    http.receive_data(bytes(await self._stream.receive_some(_READ_SIZE)))
+                    http.receive_data(bytes(await self.stream.receive_some(_READ_SIZE)))
         except _BROKEN:
             # What came before the fault goes first; h11 raises again on the next read.
             if not pieces:

@@ -20,11 +20,15 @@ class Endpoint:
     headers: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, hash=False)
 
     def url(self, request: Request) -> str:
-        base, _, base_query = request.model.base_url.partition("?")
         tail = self.path if isinstance(self.path, str) else self.path(request)
-        path, _, query = tail.partition("?")
-        queries = "&".join(filter(None, (query, base_query)))
-        return f"{base.rstrip('/')}{path}?{queries}".removesuffix("?")
+        return join_url(request.model.base_url, tail)
+
+
+def join_url(base_url: str, tail: str) -> str:
+    base, _, base_query = base_url.partition("?")
+    path, _, query = tail.partition("?")
+    queries = "&".join(filter(None, (query, base_query)))
+    return f"{base.rstrip('/')}{path}?{queries}".removesuffix("?")
 
 
 def checked_base_url(url: str) -> str:

@@ -69,10 +69,10 @@ class Exchange:
                         continue
                     if not 200 <= response.status < 300:
                         silence.deadline = math.inf  # a slow body must not hide the status
-                        raise await _refusal(response)
+                        raise await refusal(response)
                     data = await response.read()
                 if silence.cancelled_caught:
-                    raise ModelTimeoutError(f"The server sent nothing for {self._stall:g} s.")
+                    raise stalled(self._stall)
                 reply.feed(data)
             except ModelError as error:
                 self._error = self._labelled(error)
@@ -87,7 +87,7 @@ class Exchange:
         response, self._response = self._response, None
         try:
             if response is not None:
-                await _release(response, drain=self._reply.complete)
+                await release(response, drain=self._reply.complete)
         finally:
             if self._slots is not None and self._has_slot:
                 self._has_slot = False
@@ -115,7 +115,11 @@ def label_error(error: ModelError, model: Model, redact: Callable[[str], str]) -
     return error
 
 
-async def _release(response: HttpResponse, *, drain: bool) -> None:
+def stalled(seconds: float) -> ModelError:
+    return ModelTimeoutError(f"The server sent nothing for {seconds:g} s.")
+
+
+async def release(response: HttpResponse, *, drain: bool) -> None:
     try:
         if drain:
             with trio.move_on_after(_DRAIN_SECONDS, shield=True), suppress(ModelError):
@@ -124,7 +128,7 @@ async def _release(response: HttpResponse, *, drain: bool) -> None:
         await response.aclose()
 
 
-async def _refusal(response: HttpResponse) -> ModelError:
+async def refusal(response: HttpResponse) -> ModelError:
     body = bytearray()
     with trio.move_on_after(_ERROR_BODY_SECONDS), suppress(ModelError):
         await _read_up_to(response, body)

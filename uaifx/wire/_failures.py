@@ -28,7 +28,7 @@ from uaifx.llm import (
 _SIGNS: list[tuple[type[ModelError], str, str]] = [
     (
         QuotaError,
-        r"insufficient_quota|billing|exceeded_current_quota",
+        r"insufficient_quota|billing|exceeded_current_quota|\bquota_exceeded",
         r"credit balance|insufficient (balance|credit|funds)|out of credits|spending limit"
         r"|credits are depleted",
     ),

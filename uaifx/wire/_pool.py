@@ -38,11 +38,8 @@ class Pool:
         self._closed = False
 
     async def send(self, request: HttpRequest) -> HttpResponse:
-        address, host, target = _route(request.url)
-        if address not in self._proxies:
-            # Another task may get there first while this one loads the certificates.
-            self._proxies.setdefault(address, await self._proxy_for(address))
-        if not isinstance(proxy := self._proxies[address], Proxy | None):
+        address, host, target = route(request.url)
+        if not isinstance(proxy := await self._way_to(address), Proxy | None):
             return await proxy.send(request)
         headers = dict(request.wire_headers(), **{"content-length": str(len(request.body))})
         if proxy and address.scheme == "http":  # forwarded; only TLS goes through a tunnel
@@ -55,12 +52,19 @@ class Pool:
                 return await self._ask(address, reused, head, request.body)
             except NoReply:
                 pass  # the server closed it just as we took it
-        secure = address.scheme == "https" or (proxy and proxy.address.scheme == "https")
-        tls = await self._tls_context() if secure else None
+        tls = await self._tls_for(address, proxy)
         if self._limited and (other := next(filter(None, self._idle.values()), None)):
             other.popleft().close()  # so the pool grows only while every connection is in use
         fresh = await Connection.open(address, proxy, tls, self._timeouts.connect)
         return await self._ask(address, fresh, head, request.body)
+
+    async def connect(self, url: str) -> Connection:
+        """A connection for a WebSocket. It is the caller's to close."""
+        address, _, _ = route(url)
+        if not isinstance(proxy := await self._way_to(address), Proxy | None):
+            raise UnsupportedError("A WebSocket can go through an HTTP proxy, but not SOCKS.")
+        tls = await self._tls_for(address, proxy)
+        return await Connection.open(address, proxy, tls, self._timeouts.connect, tunnel=True)
 
     async def aclose(self) -> None:
         self._closed = True
@@ -98,6 +102,16 @@ class Pool:
             self._idle.setdefault(address, deque()).append(connection)
         else:
             connection.close()
+
+    async def _way_to(self, address: Address) -> Proxy | Http | None:
+        if address not in self._proxies:
+            # Another task may get there first while this one loads the certificates.
+            self._proxies.setdefault(address, await self._proxy_for(address))
+        return self._proxies[address]
+
+    async def _tls_for(self, address: Address, proxy: Proxy | None) -> ssl.SSLContext | None:
+        secure = address.scheme == "https" or (proxy and proxy.address.scheme == "https")
+        return await self._tls_context() if secure else None
 
     async def _tls_context(self) -> ssl.SSLContext:
         if self._tls is None:
@@ -144,7 +158,7 @@ def _default_tls() -> ssl.SSLContext:
         ) from None
 
 
-def _route(url: str) -> tuple[Address, str, str]:
+def route(url: str) -> tuple[Address, str, str]:
     parts = urlsplit(url)
     target = f"{parts.path or '/'}?{parts.query}".removesuffix("?")
     return *_address(parts.scheme, parts.netloc), quote(target, safe="%/:?&=@!$'()*+,;~")

@@ -1,0 +1,143 @@
+"""Reads and writes audio files, in threads."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+from ._audio import (
+    MAX_AUDIO_BYTES,
+    RECOGNITION_FORMAT,
+    Audio,
+    AudioError,
+    AudioFormat,
+    check_size,
+    is_wav,
+)
+from ._convert import BLOCK_SECONDS, encode_samples, gather_blocks
+from ._extra import load
+from ._wav import encode_wav, parse_header
+
+AudioFile: TypeAlias = str | os.PathLike[str] | bytes
+"""A path, or a file's content."""
+
+# Providers take these as they are, and decoded they would be many times as large.
+_COMPRESSED = {"MP3": "audio/mpeg", "FLAC": "audio/flac", "OGG": "audio/ogg"}
+_NO_SAMPLES = "There is no sound in it."
+
+
+@attrs.frozen
+class Upload:
+    name: str
+    data: bytes = attrs.field(repr=False)
+    media_type: str
+
+
+async def read_audio(file: AudioFile, format: AudioFormat | None = None) -> Audio:
+    """Decode a WAV, MP3, FLAC, Ogg or AIFF file, whatever its name says.
+
+    Without a `format` it keeps its rate and channels, and a WAV file its encoding too. A file
+    that is missing, empty, damaged or too large raises `AudioError`.
+    """
+    with _naming(file):
+        return await trio.to_thread.run_sync(_decode, await _content(file), format)
+
+
+async def write_wav(path: str | os.PathLike[str], audio: Audio) -> None:
+    """Save `audio` as it is. Once writing has begun, a cancellation waits for it."""
+
+    def write() -> None:
+        data = encode_wav(audio)
+        with open(path, "wb") as file:
+            file.write(data)
+
+    await trio.to_thread.run_sync(write)
+
+
+async def as_upload(source: Audio | AudioFile) -> Upload:
+    """A file that every provider reads. It has not the name of the user's own."""
+    with _naming(source):
+        content = source if isinstance(source, Audio) else await _content(source)
+        return await trio.to_thread.run_sync(_upload, content)
+
+
+@contextmanager
+def _naming(source: Audio | AudioFile) -> Iterator[None]:
+    name = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the audio"
+    try:
+        yield
+    except OSError as error:
+        raise AudioError(f"Cannot read {name}. {error.strerror}.") from error
+    except AudioError as error:
+        raise AudioError(f"Cannot read {name}. {error}") from None
+
+
+async def _content(file: AudioFile) -> bytes:
+    def read(path: str | os.PathLike[str]) -> bytes:
+        with open(path, "rb") as opened:
+            check_size(os.fstat(opened.fileno()).st_size, "It")
+            return opened.read(MAX_AUDIO_BYTES + 1)  # a pipe states no size
+
+    if isinstance(file, str | os.PathLike):
+        data = await trio.to_thread.run_sync(read, file, abandon_on_cancel=True)
+    else:
+        data = file if isinstance(file, bytes) else memoryview(file).tobytes()
+    check_size(len(data), "It")
+    if not data:
+        raise AudioError("It is empty.")
+    return data
+
+
+def _upload(content: Audio | bytes) -> Upload:
+    if isinstance(content, bytes) and not is_wav(content):
+        with _opened(content) as file:
+            if file.format in _COMPRESSED and len(file.read(1)):
+                return Upload(f"audio.{file.format.lower()}", content, _COMPRESSED[file.format])
+    return Upload("audio.wav", encode_wav(_decode(content, RECOGNITION_FORMAT)), "audio/wav")
+
+
+def _decode(content: Audio | bytes, to: AudioFormat | None) -> Audio:
+    audio = content if isinstance(content, Audio) else _plain_wav(content)
+    if audio is None:
+        assert isinstance(content, bytes)
+        with _opened(content) as file:
+            own = AudioFormat("pcm_s16le", file.samplerate, file.channels)
+            audio = gather_blocks(_blocks(file), to or own)
+    elif to not in (None, audio.format):
+        audio = gather_blocks(audio.chunks(BLOCK_SECONDS), to)
+    if not audio.data:
+        raise AudioError(_NO_SAMPLES)
+    return audio
+
+
+def _plain_wav(data: bytes) -> Audio | None:
+    if not is_wav(data):
+        return None
+    header = parse_header(data)
+    if header is None or len(data) < header.start + (header.size or 0):
+        raise AudioError("The WAV file is cut short.")
+    if header.format is None:
+        return None
+    size = len(data) - header.start if header.size is None else header.size
+    end = header.start + size - size % header.format.frame_size
+    return Audio(data[header.start : end], header.format)
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Any]:
+    soundfile = load("soundfile")
+    try:
+        with soundfile.SoundFile(io.BytesIO(data)) as file:
+            yield file
+    except soundfile.SoundFileError:
+        raise AudioError("It is damaged, or is not WAV, MP3, FLAC, Ogg or AIFF.") from None
+
+
+def _blocks(file: Any) -> Iterator[Audio]:
+    format = AudioFormat("pcm_f32le", file.samplerate, file.channels)
+    while len(samples := file.read(int(BLOCK_SECONDS * file.samplerate), "float32")):
+        yield Audio(encode_samples(samples, format), format)
