@@ -30,7 +30,7 @@ from ._events import (
 )
 from ._json import MAX_DEPTH, Json, JsonObject, decode_json, encode_json, nests_too_deeply
 from ._language_model import BaseLanguageModel, LanguageModel, complete_turn, stream_turn
-from ._memo import memoized
+from ._memo import memoized, quick_key
 from ._messages import Message, Role, answering, assistant, system, tool_call, tool_result, user
 from ._model import Capabilities, Limits, Model, names_credential
 from ._parts import (
@@ -138,6 +138,7 @@ __all__ = [
     "names_credential",
     "nests_too_deeply",
     "open_document",
+    "quick_key",
     "stream_turn",
     "system",
     "to_json",

@@ -1,5 +1,6 @@
 """Repairs that give every call one result, in the right place, under an id that is accepted."""
 
+import functools
 import hashlib
 import itertools
 import re
@@ -29,14 +30,16 @@ from ._content import result_text
 _NO_RESULT = Failure("interrupted", "No result was recorded. The call may have taken effect.")
 _ID_CHARACTERS = string.ascii_letters + string.digits
 
-Links = tuple[tuple[str, str], ...]
+Links = str
+"""The ids and names of some calls, as one value that is quick to compare."""
 
 
 def _links(message: Message) -> tuple[Links | None, Links | None]:
     """The results that a message gives, and those that it asks for."""
     if message.role == "tool":
-        return tuple((result.call_id, result.name) for result in message.tool_results), None
-    return None, tuple((call.id, call.name) for call in message.tool_calls) or None
+        return repr([(result.call_id, result.name) for result in message.tool_results]), None
+    calls = [(call.id, call.name) for call in message.tool_calls]
+    return None, repr(calls) if calls else None
 
 
 def _is_paired(messages: tuple[Message, ...]) -> bool:
@@ -117,7 +120,7 @@ def call_ids(name: str, pattern: str, *, length: int = 24, when: When = None) ->
         return ids if all(map(legal.fullmatch, ids)) else ids + ids
 
     def apply(request: Request) -> Request:
-        ids = [*itertools.chain.from_iterable(memoized(request.messages, legal, legal_ids))]
+        ids = [*itertools.chain.from_iterable(memoized(request.messages, legal_ids, legal_ids))]
         if len(set(ids)) == len(ids):
             return request
         uses: dict[str, int] = {}
@@ -159,6 +162,7 @@ def _with_id(part: Part, ids: Iterator[str]) -> Part:
     return answering(next(ids), part.name, part) if isinstance(part, (Ok, Failure)) else part
 
 
+@functools.lru_cache(maxsize=8192)
 def _derived_id(seed: str, length: int) -> str:
     digest = hashlib.shake_128(seed.encode(errors="surrogatepass")).digest(length)
     return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest)

@@ -67,4 +67,4 @@ def alternating(
     `lower` gives one message's blocks, and is cached as by `encoded_once`.
     """
     for from_model, run in itertools.groupby(messages, lambda message: message.role == "assistant"):
-        yield from_model, encoded_once(run, key, lower)
+        yield from_model, encoded_once([*run], key, lower)

@@ -22,6 +22,7 @@ from uaifx.llm import (
     ToolCall,
     assistant,
     memoized,
+    quick_key,
     user,
 )
 from uaifx.wire import Patch, When
@@ -45,7 +46,7 @@ def message_patch(
             repaired = tuple(repair(message, model))
             return None if repaired == (message,) else repaired
 
-        key = (repair, model.provider, model.protocol, model.id)
+        key = quick_key(repair, model.provider, model.protocol, model.id)
         found = memoized(request.messages, key, changes)
         if found.count(None) == len(found):
             return request

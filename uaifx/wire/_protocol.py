@@ -1,7 +1,7 @@
 """What a provider's API looks like, as pure functions of requests and frames."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 import msgspec
@@ -72,7 +72,7 @@ class Protocol(ABC):
 
 
 def encoded_once(
-    values: Iterable[V], key: Hashable, lower: Callable[[V], list[Json]]
+    values: Sequence[V], key: Hashable, lower: Callable[[V], list[Json]]
 ) -> list[Json]:
     """The native items of all `values`, as ready JSON. Each is lowered once for each `key`,
     which must hold all that `lower` depends on besides the value."""

@@ -12,6 +12,7 @@ from uaifx.llm import (
     Text,
     ToolDescriptor,
     UnsupportedError,
+    quick_key,
 )
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
@@ -53,7 +54,8 @@ class ChatCompletions(Protocol):
         output = request.output_schema
         return without_none(
             model=request.model.id,
-            messages=instructions + encoded_once(request.messages, (chat_messages, dialect), lower),
+            messages=instructions
+            + encoded_once(request.messages, quick_key(chat_messages, dialect), lower),
             stream=True,
             stream_options={"include_usage": True},
             tools=encoded_once(functions, _function, _function) + hosted or None,

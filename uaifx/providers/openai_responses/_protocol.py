@@ -12,6 +12,7 @@ from uaifx.llm import (
     Request,
     ToolDescriptor,
     UnsupportedError,
+    quick_key,
 )
 from uaifx.wire import Decoder, Protocol, encoded_once
 
@@ -51,7 +52,7 @@ class Responses(Protocol):
             model=request.model.id,
             instructions=instructions or None,
             input=encoded_once(
-                messages, (input_items, hints), functools.partial(input_items, hints=hints)
+                messages, quick_key(input_items, hints), functools.partial(input_items, hints=hints)
             ),
             stream=True,
             store=False,
