@@ -1,19 +1,26 @@
 """What a run does next, as pure functions. Every loop of ours decides with these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+from uaifx.effect import Env
 from uaifx.llm import (
     Failure,
     Finish,
     ForceTool,
     Message,
     Ok,
+    Request,
     ToolCall,
     ToolChoice,
     ToolResult,
     Turn,
+    TurnComplete,
+    Usage,
 )
+from uaifx.tools import Toolkit, ToolProgress
 
+from ._budget import Budget
 from ._state import Outcome
 
 _CUT_SHORT: dict[Finish, Outcome] = {
@@ -26,7 +33,26 @@ Kinds = Mapping[str, str]
 """The kind of each tool, by name."""
 
 
-def choice_for_step(choice: ToolChoice | None, steps_taken: int, kinds: Kinds) -> ToolChoice | None:
+def budgets_of(env: Env[Any]) -> list[Budget]:
+    return [*dict.fromkeys(env.policies(Budget))]
+
+
+def any_spent(budgets: Iterable[Budget]) -> bool:
+    return any(budget.spent for budget in budgets)
+
+
+def request_for_step(
+    request: Request,
+    toolkit: Toolkit[Any],
+    env: Env[Any],
+    history: Sequence[Message],
+    steps_taken: int,
+) -> Request:
+    choice = _choice(request.tool_choice, steps_taken, toolkit.kinds)
+    return request.evolve(messages=history, tools=toolkit.offered(env), tool_choice=choice)
+
+
+def _choice(choice: ToolChoice | None, steps_taken: int, kinds: Kinds) -> ToolChoice | None:
     """Forcing a call on every turn would never let the run end, unless a signal can."""
     if not steps_taken or not (choice == "required" or isinstance(choice, ForceTool)):
         return choice
@@ -54,6 +80,13 @@ def outcome_of_calls(
     if signalled(calls, results, kinds):
         return "signalled"
     return None if steps_left > 0 else "step_limit"
+
+
+def usage_within(event: object) -> Usage | None:
+    """What a sub-agent's turn used, at any depth, if this tool event tells of one."""
+    while isinstance(event, ToolProgress):
+        event = event.event
+    return event.turn.usage if isinstance(event, TurnComplete) else None
 
 
 def suspended_round(

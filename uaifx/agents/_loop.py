@@ -29,7 +29,6 @@ from uaifx.tools import (
     ToolEvent,
     Toolkit,
     ToolOutput,
-    ToolProgress,
     check_answers,
     not_started,
     questions_in,
@@ -37,12 +36,15 @@ from uaifx.tools import (
 
 from ._budget import Budget
 from ._decisions import (
-    choice_for_step,
+    any_spent,
+    budgets_of,
     is_pending,
     outcome_of_calls,
     outcome_of_turn,
+    request_for_step,
     signalled,
     suspended_round,
+    usage_within,
 )
 from ._state import AgentState, Signal
 
@@ -126,13 +128,13 @@ class _Run:
     """The ids of the calls whose `ToolOutput` the reader is still owed."""
 
     async def produce(self, emit: Emit[AgentEvent]) -> None:
-        state, budgets = self.state, [*dict.fromkeys(self.env.policies(Budget))]
+        state, budgets = self.state, budgets_of(self.env)
         deadline = min((budget.deadline() for budget in budgets), default=math.inf)
         try:
             with trio.move_on_at(deadline) as time:
                 if suspended := suspended_round(self.request.messages):
                     await self._resume(emit, *suspended)
-                while state.outcome is None and not (time.cancel_called or _any_spent(budgets)):
+                while state.outcome is None and not (time.cancel_called or any_spent(budgets)):
                     await self._step(emit, budgets)
             state.outcome = state.outcome or "over_budget"
             for result in state._results:
@@ -167,17 +169,12 @@ class _Run:
         if state.outcome is None:
             await self._run_calls(emit, calls)
         elif state.outcome == "finished" and self._has_mail():
-            may_go_on = state.steps < self.max_steps and not _any_spent(budgets)
+            may_go_on = state.steps < self.max_steps and not any_spent(budgets)
             state.outcome = None if may_go_on else "finished"
 
     async def _ask_model(self, emit: Emit[AgentEvent]) -> Turn:
-        request = self.request.evolve(
-            messages=self.state.history,
-            tools=self.toolkit.offered(self.env),
-            tool_choice=choice_for_step(
-                self.request.tool_choice, self.state.steps + self.resumed, self.toolkit.kinds
-            ),
-        )
+        steps = self.state.steps + self.resumed
+        request = request_for_step(self.request, self.toolkit, self.env, self.state.history, steps)
         async with service(self.env, LanguageModel).stream(request) as events:
             async for event in events:
                 if isinstance(event, TurnComplete):
@@ -202,11 +199,8 @@ class _Run:
         async with batch.open(self.env) as running:
             state._follow(running.state, replacing_last=earlier is not None)
             async for event in running:
-                inner: object = event
-                while isinstance(inner, ToolProgress):
-                    inner = inner.event
-                if isinstance(inner, TurnComplete):  # of a sub-agent
-                    state.usage += inner.turn.usage
+                if usage := usage_within(event):
+                    state.usage += usage
                 if isinstance(event, ToolOutput):
                     self.unannounced.discard(event.result.call_id)
                 await emit(event)
@@ -233,7 +227,3 @@ class _Run:
                 raise TypeError(f"An inbox takes text or user messages, not a {message.role} one.")
             self.state._record(message)
             await emit(MessageReceived(message))
-
-
-def _any_spent(budgets: Sequence[Budget]) -> bool:
-    return any(budget.spent for budget in budgets)
