@@ -1,20 +1,46 @@
-"""What to test agents, tools and adapters with."""
+"""What to test agents, tools and adapters with. `strategies` and `laws` need Hypothesis."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from ._recording import RecordingMismatch
 from ._scripted import Reply, ScriptedModel
 
 if TYPE_CHECKING:
+    from ._anywhere import PromiseBroken, Report, Trial, check_cancel_anywhere
+    from ._faults import Cut, Fault, FaultyTransport, Refuse, Reset, Stall
     from ._recorder import Recorder
+    from ._server import ScriptedServer
 else:
+    # These import httpx, which is slow.
+    _LAZY = {
+        "._anywhere": ("PromiseBroken", "Report", "Trial", "check_cancel_anywhere"),
+        "._faults": ("Cut", "Fault", "FaultyTransport", "Refuse", "Reset", "Stall"),
+        "._recorder": ("Recorder",),
+        "._server": ("ScriptedServer",),
+    }
 
     def __getattr__(name: str) -> object:
-        if name != "Recorder":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from ._recorder import Recorder  # it imports httpx, which is slow
+        for module, names in _LAZY.items():
+            if name in names:
+                return getattr(importlib.import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
-        return Recorder
 
-
-__all__ = ["Recorder", "RecordingMismatch", "Reply", "ScriptedModel"]
+__all__ = [
+    "Cut",
+    "Fault",
+    "FaultyTransport",
+    "PromiseBroken",
+    "Recorder",
+    "RecordingMismatch",
+    "Refuse",
+    "Reply",
+    "Report",
+    "Reset",
+    "ScriptedModel",
+    "ScriptedServer",
+    "Stall",
+    "Trial",
+    "check_cancel_anywhere",
+]

@@ -32,6 +32,36 @@ Reply: TypeAlias = (
 )
 """What the model says in one turn. An exception is raised, after whatever stands before it."""
 
+ScriptLine: TypeAlias = Reply | Callable[[Request], Reply]
+
+
+class Script:
+    """Replies in order. A function at the end answers all later requests."""
+
+    def __init__(self, lines: Iterable[ScriptLine]) -> None:
+        self._lines = deque(lines)
+        self._asked = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def answer(self, request: Request) -> tuple[Turn, Exception | None]:
+        """The next turn, and the error that cuts it short, if one does."""
+        self._asked += 1
+        if not self._lines:
+            raise AssertionError(f"The script has no reply for request {self._asked}.")
+        line = self._lines[0]
+        if len(self._lines) > 1 or not callable(line):
+            self._lines.popleft()
+        reply, error = line(request) if callable(line) else line, None
+        if not isinstance(reply, Turn | Message):
+            items = [reply] if isinstance(reply, str | ToolCall | Exception) else reply
+            error = next((item for item in items if isinstance(item, Exception)), None)
+            reply = assistant(*(item for item in items if not isinstance(item, Exception)))
+        if isinstance(reply, Message):
+            reply = Turn(reply, "tool_calls" if reply.tool_calls else "stop", Usage(1, 1))
+        return reply, error
+
 
 class ScriptedModel(BaseLanguageModel):
     """A `LanguageModel` that streams `replies`, one for each request.
@@ -42,18 +72,13 @@ class ScriptedModel(BaseLanguageModel):
     model = Model("scripted", "scripted", "scripted", "http://scripted.invalid")
     """For `Request(scripted.model, ...)`. Any other model is answered just the same."""
 
-    def __init__(self, *replies: Reply | Callable[[Request], Reply]) -> None:
-        self._replies = deque(replies)
+    def __init__(self, *replies: ScriptLine) -> None:
+        self._script = Script(replies)
         self.requests: list[Request] = []
 
     def stream(self, request: Request) -> "_Playback":
         self.requests.append(request)
-        if not self._replies:
-            raise AssertionError(f"The script has no reply for request {len(self.requests)}.")
-        reply = self._replies[0]
-        if len(self._replies) > 1 or not callable(reply):
-            self._replies.popleft()
-        return _Playback(_events(reply(request) if callable(reply) else reply))
+        return _Playback(_events(*self._script.answer(request)))
 
 
 class _Playback:
@@ -76,21 +101,19 @@ class _Playback:
         return event
 
 
-def _events(reply: Reply) -> Iterator[ModelEvent]:
-    error = None
-    if not isinstance(reply, Turn | Message):
-        items = [reply] if isinstance(reply, str | ToolCall | Exception) else reply
-        error = next((item for item in items if isinstance(item, Exception)), None)
-        reply = assistant(*(item for item in items if not isinstance(item, Exception)))
-    if isinstance(reply, Message):
-        reply = Turn(reply, "tool_calls" if reply.tool_calls else "stop", Usage(1, 1))
-    for index, part in enumerate(reply.message.parts):
-        yield from _deltas(part, index)
+def _events(turn: Turn, error: Exception | None) -> Iterator[ModelEvent]:
+    yield from deltas(turn)
     if error is not None:
         raise error
-    for index, part in enumerate(reply.message.parts):
+    for index, part in enumerate(turn.message.parts):
         yield PartComplete(part, index)
-    yield TurnComplete(reply)
+    yield TurnComplete(turn)
+
+
+def deltas(turn: Turn) -> Iterator[ModelEvent]:
+    """Text comes a word at a time."""
+    for index, part in enumerate(turn.message.parts):
+        yield from _deltas(part, index)
 
 
 def _deltas(part: object, index: int) -> Iterable[ModelEvent]:

@@ -1,0 +1,114 @@
+"""What tools and middleware really did, to hold the history against."""
+
+import contextvars
+import traceback
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import attrs
+import trio
+
+from uaifx.effect import MissingRequirement
+from uaifx.llm import Failure, ToolCall, ToolResult
+from uaifx.tools import LocalTool, Middleware, Next, ToolContext
+
+from ._plan import Referee
+from ._private import Handler
+from ._tasks import TaskWatch, no_threads
+
+_FAILURE_RATE = 0.15
+# These may hold a cancellation back while they clean up. Trio raises it again afterwards.
+_MAY_PUT_OFF = ("trio.", "uaifx.effect.")
+_IN_HANDLER = contextvars.ContextVar("in a tool's handler", default=False)
+
+
+class InjectedFailure(Exception):
+    """What the check raises in place of a tool's handler, or in the reader."""
+
+
+@attrs.define
+class Facts:
+    """Of one call that the run's own model made."""
+
+    began: bool = False
+    returned: bool = False
+    has_middleware: bool = False
+    failures: set[str] = attrs.Factory(set)
+    """The kinds of `Failure` that its handler returned."""
+
+
+class CallWatch:
+    def __init__(self, referee: Referee, tasks: TaskWatch) -> None:
+        self._referee = referee
+        self._tasks = tasks
+        self.running: list[ToolContext[Any]] = []
+        self.start_run(())
+
+    def start_run(self, services: Iterable[object]) -> None:
+        self._services = {id(one) for one in services if not isinstance(one, int | str | None)}
+        self.current_turn: Callable[[], int] = lambda: 0
+        self.facts: dict[tuple[int, str], Facts] = defaultdict(Facts)
+        """By turn and call id, since a model may use an id again."""
+        self.handled: list[ToolCall] = []
+        """At any depth."""
+
+    def handler(self, tool: LocalTool[Any], call: ToolCall) -> Handler:
+        if not tool.is_async:
+            self._tasks.abandon(no_threads(f"The tool {tool.name} is sync, so it"))
+
+        async def handle(*args: Any, **keywords: Any) -> object:
+            facts = self._facts_of(call)
+            facts.began = True
+            self.handled.append(call)
+            if self._referee.due("call") or self._referee.by_chance(_FAILURE_RATE):
+                raise InjectedFailure(f"The check made {tool.name} fail.")
+            outside = _IN_HANDLER.set(True)
+            try:
+                ctx = args[0] if tool.takes_context else None
+                value = await self._watch(tool.name, ctx, tool.handler(*args, **keywords))
+            finally:
+                _IN_HANDLER.reset(outside)
+            facts.returned = True
+            if isinstance(value, Failure):
+                facts.failures.add(value.kind)
+            return value
+
+        return handle
+
+    def middleware(self, layer: Middleware[Any]) -> Handler:
+        async def handle(ctx: ToolContext[Any], call: ToolCall, next: Next) -> ToolResult:
+            self._facts_of(call).has_middleware = True
+            result: ToolResult = await self._watch(layer.name, ctx, layer.handler(ctx, call, next))
+            return result
+
+        return handle
+
+    def _facts_of(self, call: ToolCall) -> Facts:
+        return Facts() if _IN_HANDLER.get() else self.facts[self.current_turn(), call.id]
+
+    async def _watch(self, name: str, ctx: ToolContext[Any] | None, work: Awaitable[Any]) -> Any:
+        cancellations = self._tasks.cancellations[trio.lowlevel.current_task()]
+        earlier, contexts = len(cancellations), [] if ctx is None else [ctx]
+        self.running += contexts
+        self._check_context_variables(name)
+        try:
+            value = await work
+        except MissingRequirement as error:
+            self._referee.report(6, f"{name} uses a service that it does not declare.", error)
+            raise
+        finally:
+            self.running = [other for other in self.running if other is not ctx]
+        for cancelled in cancellations[earlier:]:
+            # A traceback starts at the frame that caught it.
+            for frame, line in [*traceback.walk_tb(cancelled.__traceback__)][:1]:
+                if not frame.f_globals.get("__name__", "").startswith(_MAY_PUT_OFF):
+                    place = f"{frame.f_code.co_filename}:{line}"
+                    self._referee.report(5, f"{name} swallowed trio.Cancelled, at {place}.")
+        return value
+
+    def _check_context_variables(self, name: str) -> None:
+        for variable, value in contextvars.copy_context().items():
+            if id(value) in self._services:
+                problem = f"The context variable {variable.name} carries a service to {name}."
+                self._referee.report(6, problem)

@@ -1,0 +1,97 @@
+"""Runs a scenario again and again, upsetting it at each moment in turn."""
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from uaifx.effect import Stream
+
+from .._scripted import ScriptLine
+from ._plan import UPSETS, Moment, Plan
+from ._private import witnessed_calls
+from ._trial import Scenario, Trial
+
+_REAL_SECONDS = 60.0
+
+
+@attrs.frozen
+class Report:
+    """What a check went through, for a test to make sure that it was not too little."""
+
+    upsets: Counter[str] = attrs.Factory(Counter)
+    """How many trials had each upset."""
+    outcomes: Counter[str | None] = attrs.Factory(Counter)
+    """How many runs had each outcome."""
+
+    @property
+    def trials(self) -> int:
+        return self.upsets.total()
+
+
+def check_cancel_anywhere(
+    scenario: Stream[Any, Any, Any] | Scenario,
+    *replies: ScriptLine,
+    seeds: int | Iterable[int] = 4,
+    sample: int | None = None,
+    replay: tuple[int, str, int] | None = None,
+    timeout: float = _REAL_SECONDS,
+) -> Report:
+    """Upset a run at every moment in turn, and raise `PromiseBroken` unless all six promises hold.
+
+    `scenario` is an agent that needs only a model, or an `async def scenario(trial: Trial)`.
+    The model gives `replies`. Each seed shuffles the schedule, and odd ones add random faults.
+    `sample` caps the trials of each seed and kind of upset; `replay` runs just one trial.
+
+    It blocks, and runs on Trio's mock clock, so sync tools and other threads raise `TypeError`.
+    A hang breaks promise 1, and so does a trial that takes `timeout` seconds of real time.
+    """
+    if isinstance(stream := scenario, Stream):
+
+        async def scenario(trial: Trial) -> None:
+            await trial.run(stream)
+
+    elif not callable(scenario):
+        raise TypeError("The check takes an agent, or an `async def scenario(trial)`.")
+    if not (chosen := [*(range(seeds) if isinstance(seeds, int) else seeds)]):
+        raise ValueError("The check needs at least one seed.")
+    if sample is not None and sample < 1:
+        raise ValueError(f"sample must be at least 1, not {sample}.")
+    report = Report()
+
+    def perform(plan: Plan) -> Counter[Moment]:
+        trial = Trial(plan, replies)
+        trial._perform(scenario, timeout)
+        if not trial._states:
+            raise ValueError("The scenario checks nothing: it must `await trial.run(...)`.")
+        report.upsets[plan.upset] += 1
+        report.outcomes.update(getattr(state, "outcome", None) for state in trial._states)
+        return trial._referee.moments
+
+    with witnessed_calls():
+        if replay is not None:
+            if replay[1] not in ("nothing", *UPSETS):
+                raise ValueError(f"There is no upset called {replay[1]!r}.")
+            perform(Plan(replay[0], replay[1], replay[2]))
+            return report
+        for seed in chosen:
+            for plan in _plans(seed, perform(Plan(seed)), sample):
+                perform(plan)
+    return report
+
+
+def run_undisturbed(scenario: Scenario) -> None:
+    """One trial, for a law that wants the mock clock and no hang."""
+    with witnessed_calls():
+        Trial(Plan(0), ())._perform(scenario, _REAL_SECONDS)
+
+
+def _plans(seed: int, moments: Counter[Moment], sample: int | None) -> Iterator[Plan]:
+    """Up to its upset, a trial goes just as the one that `moments` were counted in."""
+    dice = random.Random(seed)
+    for upset, (moment, _) in UPSETS.items():
+        count = moments[moment]
+        for at in sorted(dice.sample(range(count), min(count, sample or count))):
+            yield Plan(seed, upset, at)

@@ -1,0 +1,208 @@
+"""A trial's model: the real `Client`, a faulty network and a script, with a record of each turn."""
+
+import random
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Self
+
+import attrs
+import httpx
+
+from uaifx.client import Client
+from uaifx.effect import MissingRequirement, Schedule, Secret
+from uaifx.llm import (
+    BaseLanguageModel,
+    Conversation,
+    LanguageModel,
+    Message,
+    ModelError,
+    ModelEvent,
+    Request,
+    TextDelta,
+    Turn,
+    TurnComplete,
+    assistant,
+)
+from uaifx.wire import find_key
+
+from .._chat_server import delta_chunk, response_for
+from .._faults import Cut, Fault, FaultyTransport, Refuse, Reset, Stall, random_faults
+from .._scripted import Script, ScriptLine
+from .._server import ScriptedServer, serve
+from ._plan import Referee
+
+_KEY = "sk-cancel-anywhere-0123456789"
+_MODEL = attrs.evolve(ScriptedServer.model, api_key=Secret(_KEY))
+_MIN_KEY_CHARS = 8
+_FAULT_RATE = 0.25
+_SPARE = Turn(assistant("Done."))
+_FILLER = delta_chunk(TextDelta("more "))
+
+
+@attrs.define(eq=False)
+class Asking:
+    """One call of `stream`, with its retries."""
+
+    request: Request
+    scripted: Turn | None = None
+    """The turn that the server last began to send, unless the script cut it short."""
+    events: list[ModelEvent] = attrs.Factory(list)
+    turn: Turn | None = None
+    failed: bool = False
+    flood: Iterable[object] = ()
+    """While this lasts, the server has more to say."""
+
+    @property
+    def message(self) -> Message:
+        return Conversation.fold(self.events).message
+
+
+class TrialModel(BaseLanguageModel):
+    def __init__(self, referee: Referee, replies: Sequence[ScriptLine]) -> None:
+        self._referee = referee
+        self.askings: list[Asking] = []
+        self.keys = {_KEY}
+        self.source: dict[int, Asking] = {}
+        """Which turn an event came from, by the event's identity."""
+        self.is_over = False
+        self.server = _Server(referee, Script(replies), self.askings)
+        self.client = Client(transport=self.server, retry=Schedule.fixed(1).take(1))
+
+    def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
+        if self.is_over:
+            raise StaleModel
+        if (key := find_key(request.model)) and len(key.reveal()) >= _MIN_KEY_CHARS:
+            self.keys.add(key.reveal())
+        self.askings.append(asking := Asking(request))
+        routed = request.evolve(
+            model=_MODEL,
+            tools=[tool for tool in request.tools if not tool.provider],
+            tool_choice=None,
+            reasoning=None,
+            headers={"x-asking": str(len(self.askings) - 1)},
+        )
+        return _Watched(self.client.stream(routed), asking, self)
+
+    async def still_works(self, history: Sequence[Message]) -> None:
+        request = Request(_MODEL, messages=history, prompt="Still there?")
+        try:
+            await self.client.generate(request)
+        except ModelError as error:
+            self._referee.report(1, "The client no longer works.", error)
+
+    def saw(self, asking: Asking, event: ModelEvent) -> None:
+        self.source[id(event)] = asking
+        asking.events.append(event)
+        if not isinstance(event, TurnComplete):
+            return
+        asking.turn = turn = event.turn
+        streamed = "".join(one.text for one in asking.events if isinstance(one, TextDelta))
+        whole = asking.scripted
+        if whole is None or (turn.text, len(turn.tool_calls)) != (
+            whole.text,
+            len(whole.tool_calls),
+        ):
+            self._referee.report(4, f"A cut stream passed as the whole turn {turn.message}.")
+        elif streamed != turn.text:
+            self._referee.report(4, f"The turn {turn.text!r} was delivered as {streamed!r}.")
+
+
+class StaleModel(MissingRequirement):
+    def __init__(self) -> None:
+        super().__init__({LanguageModel: ()})
+
+    def __str__(self) -> str:
+        return "This model belongs to an earlier trial. Something kept it outside the Env."
+
+
+class _Watched:
+    """Not a generator, which would be one more thing that could be left behind."""
+
+    _events: AsyncIterator[ModelEvent]
+
+    def __init__(
+        self,
+        block: AbstractAsyncContextManager[AsyncIterable[ModelEvent]],
+        asking: Asking,
+        model: TrialModel,
+    ) -> None:
+        self._block = block
+        self._asking = asking
+        self._model = model
+
+    async def __aenter__(self) -> Self:
+        self._events = aiter(await self._block.__aenter__())
+        return self
+
+    async def __aexit__(self, *how: Any) -> None:
+        await self._block.__aexit__(*how)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ModelEvent:
+        try:
+            event = await anext(self._events)
+        except ModelError:
+            self._asking.failed = True
+            raise
+        self._model.saw(self._asking, event)
+        return event
+
+
+class _Server(httpx.AsyncBaseTransport):
+    def __init__(self, referee: Referee, script: Script, askings: Sequence[Asking]) -> None:
+        self._referee = referee
+        self._script = script
+        self._askings = askings
+        self._said: list[tuple[Request, Turn]] = []
+        self._random = random_faults(referee.plan.seed, _FAULT_RATE * referee.plan.has_mishaps)
+        self.open_responses = 0
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if "x-asking" not in request.headers:
+            return self._serve(Asking(Request(_MODEL)), _SPARE, None)
+        asking = self._askings[int(request.headers["x-asking"])]
+        healthy = httpx.MockTransport(lambda _: self._serve(asking, *self._answer(asking.request)))
+        return await FaultyTransport(healthy, self._fault()).handle_async_request(request)
+
+    def _fault(self) -> Fault | None:
+        fault, plan = next(self._random), self._referee.plan
+        if (upset := self._referee.due("request")) is None:
+            return fault
+        # Seed 0 strikes just after the first event, where a retry would repeat it.
+        at = random.Random(str(plan)).randrange(300) if plan.seed else 100
+        if upset in ("429", "401"):
+            return Refuse(int(upset), message=f"No, says the holder of {_KEY}.")
+        faults: dict[str, Fault] = {"reset": Reset(at), "cut": Cut(at), "hang": Stall(at)}
+        return faults[upset]
+
+    def _answer(self, request: Request) -> tuple[Turn, Exception | None]:
+        """A retry gets the same reply, so that faults do not use up the script."""
+        for earlier, turn in self._said:
+            if (earlier.system, earlier.messages) == (request.system, request.messages):
+                return turn, None
+        if not self._script and self._referee.plan.disturbs:
+            return _SPARE, None
+        turn, error = self._script.answer(request)
+        if error is None:
+            self._said.append((request, turn))
+        return turn, error
+
+    def _serve(self, asking: Asking, turn: Turn, error: Exception | None) -> httpx.Response:
+        asking.scripted = turn if error is None else None
+        response = response_for(turn, error)
+
+        def chunks() -> Iterator[bytes]:
+            for chunk in response.chunks:
+                yield from (_FILLER for _ in asking.flood)
+                yield chunk
+
+        # A reader that is to stall must get its event before the reply is over.
+        pause = 0.001 if self._referee.plan.upset == "stall" else 0
+        served = serve(response, chunks(), self._closed, pause)
+        self.open_responses += 1
+        return served
+
+    def _closed(self) -> None:
+        self.open_responses -= 1

@@ -1,0 +1,97 @@
+"""What is done to one trial, and how a broken promise is reported."""
+
+import random
+from collections import Counter
+from typing import Literal, NamedTuple, TypeAlias
+
+Upset: TypeAlias = Literal[
+    "nothing", "cancel", "stop", "raise", "stall", "fail", "reset", "cut", "hang", "429", "401"
+]
+Moment: TypeAlias = Literal["step", "event", "call", "request"]
+
+UPSETS: dict[Upset, tuple[Moment, str]] = {
+    "stop": ("event", "the reader stopped at"),
+    "raise": ("event", "the reader raised at"),
+    "stall": ("event", "the reader stalled at"),
+    "fail": ("call", "the tool failed in"),
+    "reset": ("request", "the connection was reset in"),
+    "cut": ("request", "the stream was cut in"),
+    "hang": ("request", "the server went silent in"),
+    "429": ("request", "the server answered 429 to"),
+    "401": ("request", "the server answered 401 to"),
+    "cancel": ("step", "the run was cancelled at"),
+}
+PROMISES = {
+    1: "nothing outlives its block",
+    2: "history is always sendable and true",
+    3: "every buffer is bounded",
+    4: "failure never looks like success",
+    5: "errors are plain and clean",
+    6: "requirements are explicit",
+}
+
+
+class Plan(NamedTuple):
+    """The `seed` picks the schedule and, if it is odd, random mishaps. One upset comes on top."""
+
+    seed: int
+    upset: Upset = "nothing"
+    at: int = 0
+
+    @property
+    def has_mishaps(self) -> bool:
+        # Not every seed, since mishaps often end a run before its later steps are reached.
+        return self.seed % 2 == 1
+
+    @property
+    def disturbs(self) -> bool:
+        return self.has_mishaps or self.upset != "nothing"
+
+    def __str__(self) -> str:
+        if self.upset == "nothing":
+            done = "there was no upset"
+        else:
+            moment, words = UPSETS[self.upset]
+            done = f"{words} {moment} {self.at}"
+        return f"With seed {self.seed}, {done}. To see it again, pass replay={(*self,)!r}."
+
+
+class PromiseBroken(AssertionError):
+    """A run broke `promise`, from 1 to 6. Pass `replay` to the check to see it again."""
+
+    def __init__(self, promise: int, problem: str, replay: Plan) -> None:
+        super().__init__(promise, problem, replay)
+        self.promise = promise
+        self.problem = problem
+        self.replay = replay
+
+    def __str__(self) -> str:
+        title = f"Promise {self.promise} is broken ({PROMISES[self.promise]})"
+        return f"{title}: {self.problem}\n{self.replay}"
+
+
+class Referee:
+    """Counts the moments of a trial, says when its upset is due, and keeps its first finding.
+
+    Findings are kept, not raised, since the code under test would catch them.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.moments: Counter[Moment] = Counter()
+        self.broken: PromiseBroken | None = None
+        self._dice = random.Random(plan.seed)
+
+    def due(self, moment: Moment) -> Upset | None:
+        upset, at = self.plan.upset, self.moments[moment]
+        self.moments[moment] += 1
+        is_due = at == self.plan.at and upset != "nothing" and UPSETS[upset][0] == moment
+        return upset if is_due else None
+
+    def by_chance(self, rate: float) -> bool:
+        return self.plan.has_mishaps and self._dice.random() < rate
+
+    def report(self, promise: int, problem: str, cause: BaseException | None = None) -> None:
+        if self.broken is None:
+            self.broken = PromiseBroken(promise, problem, self.plan)
+            self.broken.__cause__ = cause

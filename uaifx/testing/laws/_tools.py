@@ -1,0 +1,168 @@
+"""Laws of tools and middleware."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Literal
+
+import attrs
+import trio
+from hypothesis import strategies as st
+
+from uaifx.agents import agent
+from uaifx.effect import Env
+from uaifx.llm import Failure, JsonObject, LanguageModel, Ok, Request, ToolCall, ToolResult
+from uaifx.tools import LocalTool, Middleware, Question, Tool, ToolContext, ToolFailure, Toolkit
+
+from .._anywhere import Trial, check_cancel_anywhere, run_undisturbed
+from .._scripted import ScriptedModel
+from ..strategies import invalid_arguments, valid_arguments
+from ._law import LawBroken, for_all
+
+_EMPTY = Env.empty()
+
+
+def check_tool(
+    tool: LocalTool[Any],
+    env: Env[Any] | Callable[[], Env[Any]] = _EMPTY,
+    *,
+    arguments: st.SearchStrategy[JsonObject] | None = None,
+    mock_clock: bool | None = None,
+    examples: int | None = None,
+) -> None:
+    """Really calls `tool`, without asking for approval, so give it stand-in services.
+
+    Valid `arguments` give a result or a `ToolFailure`, and invalid ones are refused. What an
+    idempotent tool did once, it can do again. On the mock clock, which is the default for an
+    async tool, it also passes `check_cancel_anywhere`. `env` may be a function that makes one.
+    """
+    if not isinstance(tool, LocalTool):
+        raise TypeError(f"Only a local tool has a handler to check; not {tool!r}.")
+    tool = attrs.evolve(tool, needs_approval=False)
+    on_mock_clock = tool.is_async if mock_clock is None else mock_clock
+    tried: dict[bool, JsonObject] = {}
+
+    @for_all(examples, input=valid_arguments(tool) if arguments is None else arguments)
+    def takes_valid_arguments(input: JsonObject) -> None:
+        first, *again = _results(tool, [input] * (1 + tool.idempotent), env, on_mock_clock)
+        _require_handled("valid arguments give a result or a ToolFailure", input, first)
+        if isinstance(first, Ok) and not all(isinstance(result, Ok) for result in again):
+            raise LawBroken("an idempotent call can be repeated", f"{input} then gave {again[0]}")
+        tried[isinstance(first, Ok)] = input
+
+    @for_all(examples, input=invalid_arguments(tool))
+    def refuses_invalid_arguments(input: JsonObject | str) -> None:
+        (result,) = _results(tool, [input], env, on_mock_clock)
+        if not (isinstance(result, Failure) and result.kind == "input_validation_error"):
+            raise LawBroken("invalid arguments are refused", f"{input!r} gave {result}")
+
+    if on_mock_clock:
+        _cancel_anywhere(lambda: tool, [tried[max(tried)]], env)
+
+
+def check_middleware(
+    middleware: Middleware[Any] | Callable[[], Middleware[Any]],
+    env: Env[Any] | Callable[[], Env[Any]] = _EMPTY,
+    *,
+    transparent: bool = False,
+    examples: int | None = None,
+) -> None:
+    """Wraps a tool that answers, fails, takes its time or suspends, on the mock clock.
+
+    The middleware does not crash or edit a call in place, runs a tool that is not idempotent at
+    most once, leaves a suspended call pending, and passes `check_cancel_anywhere`. If it is
+    `transparent`, it changes no result. For one with state, pass a function that makes it.
+    """
+
+    def wrapped(tool: LocalTool[Any]) -> LocalTool[Any]:
+        layer = middleware if isinstance(middleware, Middleware) else middleware()
+        if layer.reshaping is not None:
+            raise TypeError(f"{layer.name} is typed. Use check_tool(tool.with_middleware(...)).")
+        return tool.with_middleware(layer)
+
+    @for_all(examples, input=valid_arguments(_PROBE))
+    def wraps_any_call(input: JsonObject) -> None:
+        runs: list[object] = []
+
+        async def counted(ctx: ToolContext, **arguments: Any) -> object:
+            runs.append(arguments)
+            return await _probe(ctx, **arguments)
+
+        (result,) = _results(wrapped(attrs.evolve(_PROBE, handler=counted)), [input], env, True)
+        _require_handled("middleware does not crash", input, result)
+        if len(runs) > 1:
+            law = "a tool that is not idempotent runs at most once"
+            raise LawBroken(law, f"{input} ran it {len(runs)} times")
+        if input["how"] == "suspend":
+            if runs and not (isinstance(result, Failure) and result.kind == "pending"):
+                raise LawBroken("a suspended call stays pending", f"{input} gave {result}")
+        elif transparent and [result] != (plain := _results(_PROBE, [input], _EMPTY, True)):
+            law = "transparent middleware changes no result"
+            raise LawBroken(law, f"{input} gave {result}, not {plain[0]}")
+
+    _cancel_anywhere(lambda: wrapped(_PROBE), [{"how": "wait", "text": "Hi"}] * 2, env)
+
+
+async def _probe(
+    ctx: ToolContext, how: Literal["answer", "fail", "wait", "suspend"], text: str
+) -> str | Failure:
+    await ctx.emit(text)
+    if how == "fail":
+        raise ToolFailure(text)
+    if how == "suspend":
+        return ctx.suspend([Question("approval", ctx.call)], None)
+    await trio.sleep(1 if how == "wait" else 0)
+    return text
+
+
+_PROBE = Tool.make("probe", _probe)
+
+
+def _results(
+    tool: LocalTool[Any],
+    inputs: list[Any],
+    env: Env[Any] | Callable[[], Env[Any]],
+    on_mock_clock: bool,
+) -> list[ToolResult]:
+    calls = _calls(tool, inputs)
+    batch = Toolkit.make(tool).run(calls, concurrency=1)
+    results: list[ToolResult] = []
+
+    async def mocked(trial: Trial) -> None:
+        results.extend(await trial.run(batch, _made(env)))
+
+    async def real() -> None:
+        async with batch.open(_made(env)) as events:
+            async for _ in events:
+                pass
+        results.extend(events.state)
+
+    run_undisturbed(mocked) if on_mock_clock else trio.run(real)
+    if (after := [call.input for call in calls]) != inputs:
+        raise LawBroken("a call is not edited in place", f"{inputs[0]} became {after[0]}")
+    return results
+
+
+def _require_handled(law: str, input: JsonObject, result: ToolResult) -> None:
+    if isinstance(result, Failure) and (result.exception or "validation" in result.kind):
+        why = repr(result.exception or result.reason)
+        raise LawBroken(law, f"{input} gave {result.kind}: {why}") from result.exception
+
+
+def _cancel_anywhere(
+    make: Callable[[], LocalTool[Any]],
+    inputs: list[JsonObject],
+    env: Env[Any] | Callable[[], Env[Any]],
+) -> None:
+    async def scenario(trial: Trial) -> None:
+        task = agent(Request(ScriptedModel.model, prompt="Go."), Toolkit.make(make()))
+        await trial.run(task, _made(env).bind(LanguageModel).to(trial.model))
+
+    check_cancel_anywhere(scenario, _calls(make(), inputs), lambda _: "Done.", seeds=1)
+
+
+def _calls(tool: LocalTool[Any], inputs: list[Any]) -> list[ToolCall]:
+    return [ToolCall(f"call_{n}", tool.name, copy.deepcopy(one)) for n, one in enumerate(inputs)]
+
+
+def _made(env: Env[Any] | Callable[[], Env[Any]]) -> Env[Any]:
+    return env if isinstance(env, Env) else env()
