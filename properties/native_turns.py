@@ -6,7 +6,10 @@ A step is `Think`, `Say`, `Call` or `SEARCH`. A turn that is `cut` ran out of to
 import json
 import struct
 import zlib
+from collections.abc import Callable
 from typing import NamedTuple
+
+from hypothesis import strategies as st
 
 from tests.providers import responses_events as responses
 from tests.support.chat import DONE, call_delta, delta, event
@@ -154,7 +157,38 @@ def _frame(kind, **fields):
         struct.pack(f">B{len(name)}sBH", len(name), name, 7, len(value)) + value
         for name, value in ((b":message-type", b"event"), (b":event-type", kind.encode()))
     )
-    payload = json.dumps(fields).encode()
+    payload = json.dumps(fields, ensure_ascii=False).encode()
     prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
     frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
     return frame + struct.pack(">I", zlib.crc32(frame))
+
+
+class Protocol(NamedTuple):
+    model: str
+    judge: str
+    stream: Callable
+
+
+PROTOCOLS = {
+    "anthropic": Protocol("anthropic:claude-sonnet-4-5", "anthropic", anthropic),
+    "bedrock": Protocol("bedrock:us.anthropic.claude-sonnet-4-5-20250929-v1:0", "bedrock", bedrock),
+    "gemini": Protocol("gemini:gemini-3-pro-preview", "gemini", gemini),
+    "mistral": Protocol("mistral:mistral-medium-latest", "mistral", mistral),
+    "openai": Protocol("openai:gpt-5.6", "openai_responses", openai),
+    "openai-chat": Protocol("openai-chat:gpt-5.6", "openai_chat", chat),
+    "openai-compatible": Protocol(
+        "openrouter:anthropic/claude-sonnet-4.5", "openai_chat", openrouter
+    ),
+}
+WORDS = st.sampled_from(["Well.", "", "\n", "é\u2028🦀"]) | st.text(max_size=4)
+STEPS = st.one_of(
+    st.builds(Think, WORDS, st.sampled_from([SEAL, ""])),
+    st.builds(Say, WORDS),
+    st.builds(
+        Call,
+        st.sampled_from(["Ab3dE6gH9", "functions.read:0", ""]),
+        st.sampled_from(["read", "no such tool"]),
+        st.sampled_from(['{"a":"b"}', "", '{"a":']),
+    ),
+    st.just(SEARCH),
+)

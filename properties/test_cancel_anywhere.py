@@ -5,7 +5,6 @@ import contextlib
 import pytest
 import trio
 
-from properties.effort import sweep
 from tests.support.runs import ask, results
 from uaifx import (
     Fallback,
@@ -91,25 +90,33 @@ def script(*top, clerk=()):
     return reply
 
 
-def check(scenario, *replies, sample=8):
-    async def at_a_desk(trial):
-        desk = Desk()
-        await scenario(trial, trial.env.bind(Desk).to(desk), desk)
-        assert desk.held == 0
-        assert len(desk.paid) == len(set(desk.paid))
+@pytest.fixture
+def check(sweep):
+    def check(scenario, *replies, **options):
+        async def at_a_desk(trial):
+            desk = Desk()
+            await scenario(trial, trial.env.bind(Desk).to(desk), desk)
+            assert desk.held == 0
+            assert len(desk.paid) == len(set(desk.paid))
 
-    return check_cancel_anywhere(at_a_desk, *replies, **sweep(sample))
+        return check_cancel_anywhere(at_a_desk, *replies, **sweep | options)
+
+    return check
 
 
-def test_a_resource_and_a_signal():
+def test_a_resource_and_a_signal(check, thorough):
+    """Small enough to be upset at every moment, even by default."""
+
     async def scenario(trial, env, desk):
         await trial.run(agent(ask(), KIT), env)
 
-    report = check(scenario, [paying("a"), tool_call("s", "stop")], sample=None)
+    report = check(
+        scenario, [paying("a"), tool_call("s", "stop")], sample=None, seeds=8 if thorough else 1
+    )
     assert set(report.outcomes) == {"signalled", "cancelled", "failed"}
 
 
-def test_nested_agents_under_middleware():
+def test_nested_agents_under_middleware(check):
     kit = KIT.wrap(builtin.retry(Schedule.fixed(1).take(1))).wrap(builtin.timeout(30))
 
     async def scenario(trial, env, desk):
@@ -120,7 +127,7 @@ def test_nested_agents_under_middleware():
     check(scenario, script(DELEGATE, waiting("w", 3), clerk=[paying("b")]))
 
 
-def test_live_approvals():
+def test_live_approvals(check):
     async def scenario(trial, env, desk):
         send, inbox = trio.open_memory_channel(0)
 
@@ -138,7 +145,7 @@ def test_live_approvals():
     check(scenario, script(paying("no", 99), DELEGATE, clerk=[paying("b", 99)]))
 
 
-def test_suspending_and_resuming():
+def test_suspending_and_resuming(check):
     async def scenario(trial, env, desk):
         history = (await trial.run(agent(ask(), KIT), env)).history
         assert set(desk.paid) <= {"small"}
@@ -152,29 +159,29 @@ def test_suspending_and_resuming():
 
 
 @pytest.mark.parametrize("limit", [{"steps": 2}, {"tokens": 4}, {"seconds": 0.5}], ids=str)
-def test_a_shared_budget(limit):
+def test_a_shared_budget(limit, check):
     async def scenario(trial, env, desk):
         state = await trial.run(agent(ask(), KIT), env.with_policy(Budget(**limit)))
         assert trial.disturbed or state.outcome == "over_budget"
 
-    check(scenario, script(DELEGATE, clerk=[paying("b")]), sample=3)
+    check(scenario, script(DELEGATE, clerk=[paying("b")]))
 
 
 @pytest.mark.parametrize("restart", [False, True])
-def test_fallback_retry_and_throttle(restart):
+def test_fallback_retry_and_throttle(restart, check):
     async def scenario(trial, env, desk):
         first = Retry(trial.model, Schedule.fixed(1).take(1), restart=restart)
         either = Fallback(Throttle(concurrency=1).wrap(first), model("groq:m"), restart=restart)
         state = await trial.run(agent(ask(), KIT), env.bind(LanguageModel).to(either))
         assert trial.disturbed or state.text == "All done."
 
-    check(scenario, QuotaError("Empty."), script(waiting("w")), sample=4)
+    check(scenario, QuotaError("Empty."), script(waiting("w")))
 
 
-def test_merged_and_piped_runs():
+def test_merged_and_piped_runs(check):
     async def scenario(trial, env, desk):
         runs = [agent(ask(prompt), KIT).tap(repr).filter(bool) for prompt in "ab"]
         states = await trial.run(merge(*runs), env)
         assert trial.disturbed or [state.outcome for state in states] == ["finished"] * 2
 
-    check(scenario, script(waiting("w")), sample=4)
+    check(scenario, script(waiting("w")))

@@ -1,35 +1,25 @@
-"""Laws of reading a reply. Each protocol adds its strategies to `DIALECTS`."""
+"""Laws of reading a reply."""
 
 import itertools
 import json
-from typing import NamedTuple
 
 import pytest
 import trio
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
+from properties.native_turns import PROTOCOLS, STEPS
 from tests.support import chat
-from tests.support.servers import MemoryServer
 from tests.support.turns import play
 from uaifx import (
-    Client,
     Conversation,
     PartComplete,
     ReasoningDelta,
     TextDelta,
-    TurnComplete,
-    dump_history,
-    load_history,
+    model,
 )
-
-
-class Dialect(NamedTuple):
-    answers: st.SearchStrategy
-    """The events of a whole turn, with its text, its reasoning and the inputs of its calls."""
-    junk: st.SearchStrategy
-    """Events of any shape, which use the protocol's field names."""
-
+from uaifx.providers import built_in_adapter
+from uaifx.testing.laws import check_cuts, check_decoding
 
 TEXT = st.text(st.characters(codec="utf-8") | st.sampled_from("\r\n\u2028\u2029\x85\ufeff"))
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(-9, 9) | TEXT
@@ -53,6 +43,7 @@ def some(strategy):
 
 @st.composite
 def chat_answers(draw):
+    """The events of a whole turn, with its text, its reasoning and the inputs of its calls."""
     thoughts, words = draw(st.lists(TEXT, max_size=3)), draw(st.lists(TEXT, max_size=3))
     inputs = draw(st.lists(st.dictionaries(TEXT, JSON, max_size=2), max_size=2))
     events = [chat.delta(reasoning=thought) for thought in thoughts]
@@ -66,6 +57,7 @@ def chat_answers(draw):
 
 
 def chat_junk():
+    """Events of any shape, which use the protocol's field names."""
     word, number = st.sampled_from(["", "a", "b", "{}", "{", "thinking"]), st.integers(0, 1)
     call = shaped(
         index=number, id=word, function=shaped(name=word, arguments=word), extra_content=JSON
@@ -87,35 +79,47 @@ def chat_junk():
     return chunks.map(lambda both: [*map(chat.event, itertools.chain(*both)), *chat.says()])
 
 
-DIALECTS = {"openai-compatible:m": Dialect(chat_answers(), chat_junk())}
-each_dialect = pytest.mark.parametrize("name", DIALECTS)
+def with_cuts(answers):
+    """Bodies that may end after any event."""
+    return answers.flatmap(
+        lambda events: (st.none() | st.integers(0, len(events))).map(lambda n: b"".join(events[:n]))
+    )
 
 
-def outcome(name, steps):
-    events, error = trio.run(lambda: play(steps, name, api_key="test-key-0123456789"))
-    return events, error and (type(error), str(error))
+def native_answers(protocol):
+    return st.builds(PROTOCOLS[protocol].stream, st.lists(STEPS, max_size=4), st.booleans())
 
 
-@each_dialect
-@given(data=st.data(), ending=st.sampled_from([b"\n", b"\r", b"\r\n"]))
-def test_the_outcome_does_not_depend_on_splits_or_line_endings(name, data, ending):
-    dialect = DIALECTS[name]
-    events = data.draw(dialect.answers.map(lambda answer: answer[0]) | dialect.junk)
-    body = b"".join(events[: data.draw(st.none() | st.integers(0, len(events)))])
-    sent = body.replace(b"\n", ending)
-    cuts = sorted(data.draw(st.sets(st.integers(0, len(sent)))) | {0, len(sent)})
-    # Random cuts seldom fall inside a character or a CRLF.
-    delicate = {at for at, byte in enumerate(sent) if byte == 10 or byte > 127}
-    for points in (cuts, sorted(delicate.union(cuts))):
-        steps = [sent[start:end] for start, end in itertools.pairwise(points)]
-        assert outcome(name, steps) == outcome(name, [body])
+COMPATIBLE = built_in_adapter("openai-compatible")
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 
 
-@each_dialect
-@given(data=st.data())
-def test_folding_the_events_gives_the_turn(name, data):
-    steps, text, reasoning, inputs = data.draw(DIALECTS[name].answers)
-    (*events, last), error = outcome(name, steps)
+@each_protocol
+def test_the_outcome_does_not_depend_on_splits_or_line_endings(protocol, examples):
+    check_decoding(
+        built_in_adapter(protocol),
+        with_cuts(native_answers(protocol)),
+        model=model(PROTOCOLS[protocol].model),
+        line_endings=protocol != "bedrock",  # whose frames are binary
+        examples=examples,
+    )
+
+
+@each_protocol
+def test_a_cut_reply_never_passes_for_another_turn(protocol, examples):
+    whole, asked = native_answers(protocol).map(b"".join), model(PROTOCOLS[protocol].model)
+    check_cuts(built_in_adapter(protocol), whole, model=asked, examples=examples)
+
+
+def test_any_chat_chunks_give_a_model_error_or_a_turn_that_can_be_saved_and_sent(examples):
+    answers = chat_answers().map(lambda answer: answer[0]) | chat_junk()
+    check_decoding(COMPATIBLE, with_cuts(answers), line_endings=True, examples=3 * examples)
+
+
+@given(chat_answers())
+def test_folding_the_events_gives_the_turn(answer):
+    steps, text, reasoning, inputs = answer
+    (*events, last), error = trio.run(play, steps)
     turn = last.turn
 
     assert error is None
@@ -127,17 +131,3 @@ def test_folding_the_events_gives_the_turn(name, data):
     assert (
         Conversation.fold(e for e in events if not isinstance(e, PartComplete)).message.text == text
     )
-
-
-@each_dialect
-@settings(max_examples=150)
-@given(data=st.data())
-def test_any_chunks_give_a_model_error_or_a_turn_that_can_be_saved_and_sent(name, data):
-    events, error = outcome(name, data.draw(DIALECTS[name].junk))
-    turns = [event.turn for event in events if isinstance(event, TurnComplete)]
-    assert len(turns) == (error is None)
-    for turn in turns:
-        assert Conversation.fold(events[:-1]).message == turn.message
-        assert load_history(dump_history([turn.message])) == (turn.message,)
-        request = MemoryServer().request(name)
-        assert Client().prepare(request.evolve(messages=[*request.messages, turn.message])).target

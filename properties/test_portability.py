@@ -1,10 +1,7 @@
 """Any history can be sent to any protocol, in the eyes of that provider's own package."""
 
-import copy
 import importlib
 import json
-from collections.abc import Callable
-from typing import NamedTuple
 
 import pytest
 import trio
@@ -12,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from properties import native_turns as native
+from properties.native_turns import PROTOCOLS, STEPS
 from tests.support.turns import turn_of
 from uaifx import (
     CacheHint,
@@ -19,35 +17,16 @@ from uaifx import (
     Document,
     Image,
     Request,
-    Text,
     ToolDescriptor,
     UnsupportedError,
     model,
     tool_result,
     user,
 )
+from uaifx.providers import built_in_adapter
+from uaifx.testing.laws import check_lowering
 from uaifx.testing.strategies import histories
 
-
-class Protocol(NamedTuple):
-    model: str
-    judge: str
-    stream: Callable
-
-
-PROTOCOLS = {
-    "anthropic": Protocol("anthropic:claude-sonnet-4-5", "anthropic", native.anthropic),
-    "bedrock": Protocol(
-        "bedrock:us.anthropic.claude-sonnet-4-5-20250929-v1:0", "bedrock", native.bedrock
-    ),
-    "gemini": Protocol("gemini:gemini-3-pro-preview", "gemini", native.gemini),
-    "mistral": Protocol("mistral:mistral-medium-latest", "mistral", native.mistral),
-    "openai": Protocol("openai:gpt-5.6", "openai_responses", native.openai),
-    "openai-chat": Protocol("openai-chat:gpt-5.6", "openai_chat", native.chat),
-    "openai-compatible": Protocol(
-        "openrouter:anthropic/claude-sonnet-4.5", "openai_chat", native.openrouter
-    ),
-}
 READ = ToolDescriptor("read", "Read.", {"type": "object", "properties": {"a": {"type": "string"}}})
 SETTINGS = st.fixed_dictionaries(
     {},
@@ -68,19 +47,6 @@ RARE_FILES = st.sampled_from(
     ]
 )
 
-WORDS = st.sampled_from(["Well.", "", "\n"]) | st.text(max_size=4)
-STEPS = st.one_of(
-    st.builds(native.Think, WORDS, st.sampled_from([native.SEAL, ""])),
-    st.builds(native.Say, WORDS),
-    st.builds(
-        native.Call,
-        st.sampled_from(["Ab3dE6gH9", "functions.read:0", ""]),
-        st.sampled_from(["read", "no such tool"]),
-        st.sampled_from(['{"a":"b"}', "", '{"a":']),
-    ),
-    st.just(native.SEARCH),
-)
-
 each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 
 
@@ -96,35 +62,26 @@ def request_for(protocol, history, options):
     return Request(model(PROTOCOLS[protocol].model), messages=history, **options)
 
 
-def judged(protocol, request):
-    prepared = Client().prepare(request)
-    judge = importlib.import_module(f"tests.providers.judges.{PROTOCOLS[protocol].judge}").judge
-    judge(prepared.target, prepared.url)
+def judge(protocol, prepared):
+    module = importlib.import_module(f"tests.providers.judges.{PROTOCOLS[protocol].judge}")
+    module.judge(prepared.target, prepared.url)
     return prepared.target
 
 
-def as_sent(text):
-    """How `text` shows in `json.dumps(target)`. UTF-8 cannot hold a lone surrogate."""
-    return json.dumps(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))[1:-1]
+def judged(protocol, request):
+    return judge(protocol, Client().prepare(request))
 
 
 @each_protocol
-@given(data=st.data(), options=SETTINGS)
-def test_any_history_is_accepted_and_keeps_its_words(protocol, data, options):
+def test_any_history_is_accepted_and_keeps_its_words(protocol, examples):
+    def accepts(prepared):
+        sent = json.dumps(judge(protocol, prepared))
+        assert "b25seSBmb3IgaXRzIHByb2R1Y2Vy" not in sent  # opaque data of the strategy's models
+
     producers = st.just(protocol) | st.sampled_from([*PROTOCOLS])
     turns = st.builds(decoded, producers, st.lists(STEPS, max_size=4), st.booleans())
-    history = data.draw(histories(turns=turns))
-    request = request_for(protocol, history, options)
-    untouched = copy.deepcopy(request)
-    target = judged(protocol, request)
-
-    assert request == untouched
-    assert Client().prepare(untouched).target == Client().prepare(request).target == target
-    sent = json.dumps(target)
-    assert "b25seSBmb3IgaXRzIHByb2R1Y2Vy" not in sent  # the opaque data of the strategy's models
-    for part in (part for message in history for part in message.parts):
-        if isinstance(part, Text):
-            assert as_sent(part.text.strip()) in sent
+    requests = st.builds(request_for, st.just(protocol), histories(turns=turns), SETTINGS)
+    check_lowering(built_in_adapter(protocol), requests, judge=accepts, examples=2 * examples)
 
 
 @each_protocol
@@ -142,7 +99,7 @@ def test_a_tool_loop_moves_and_its_signature_returns_only_to_its_producer(produc
 
 
 @each_protocol
-@settings(max_examples=10)
+@settings(max_examples=settings().max_examples // 3)
 @given(history=histories(files=RARE_FILES, max_size=4))
 def test_a_rare_file_is_accepted_or_refused_before_sending(protocol, history):
     try:

@@ -1,7 +1,6 @@
 """The six promises, each held against whole runs over HTTP."""
 
 import contextlib
-import gc
 import itertools
 import logging
 import traceback
@@ -19,7 +18,6 @@ from tests.support.servers import DROP, HANG, MemoryServer, refusal, socket_serv
 from uaifx import (
     AuthenticationError,
     Client,
-    Failure,
     IncompleteError,
     MissingRequirement,
     RateLimitError,
@@ -28,7 +26,6 @@ from uaifx import (
     Tool,
     ToolContext,
     Toolkit,
-    ToolOutput,
     ToolProgress,
     agent,
     agent_tool,
@@ -38,8 +35,10 @@ from uaifx import (
     service,
     to_json,
     tool,
+    tool_call,
 )
 from uaifx.agents import open_questions
+from uaifx.testing import check_cancel_anywhere
 from uaifx.tools import Approver
 
 
@@ -98,47 +97,44 @@ def nested_script(body):
     )
 
 
-class CancelAtStep(trio.abc.Instrument):
-    def __init__(self, scope, step):
-        self.scope, self.left = scope, step
-
-    def after_task_step(self, task):
-        self.left -= 1
-        if self.left == 0:
-            self.scope.cancel()
-
-
-def tasks_under(task):
-    return [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+def nested_replies(request):
+    """`nested_script`, for the cancel-anywhere check."""
+    if request.messages[-1].role == "tool":
+        return "All done."
+    if request.system:
+        return tool_call("inner", "work", {"seconds": 0.2})
+    slow, helping = tool_call("c", "work", {"seconds": 1}), {"prompt": "Help."}
+    return [tool_call("a", "work"), tool_call("b", "helper", helping), slow, tool_call("d", "work")]
 
 
-async def runs_cancelled_at_every_step(check):
-    server = MemoryServer(nested_script)
+@pytest.fixture
+def cancellations(thorough):
+    """Nothing but cancellations, so that each result can be foretold."""
+    return {"upsets": ["cancel"]} | ({"seeds": [0, 2]} if thorough else {"seeds": 1, "sample": 6})
+
+
+def test_1_and_2_nothing_is_left_and_history_is_sendable_and_true(cancellations, thorough):
+    """The check itself sees to tasks, responses, generators, storage and announcements."""
+    server, kinds_seen = MemoryServer(), set()
     task = agent(server.request(), toolkit_for(server), concurrency=2)
-    async with Client(transport=server) as client:
-        for step in itertools.count(1):
-            ledger, announced = Ledger(), []
-            with trio.CancelScope() as scope:
-                trio.lowlevel.add_instrument(instrument := CancelAtStep(scope, step))
-                async with task.open(client.env.bind(Ledger).to(ledger)) as run:
-                    async for event in run:
-                        if isinstance(event, ToolOutput):
-                            assert event.result in run.state.history[-1].parts
-                            announced.append(event.result)
-            trio.lowlevel.remove_instrument(instrument)
-            check(client, server, run.state, ledger, announced)
-            if not scope.cancel_called:
-                assert (run.state.outcome, step > 50) == ("finished", True)
-                return
 
+    async def scenario(trial):
+        ledger = Ledger()
+        state = await trial.run(task, trial.env.bind(Ledger).to(ledger))
+        assert ledger.held == 0
+        assert trial.disturbed or state.outcome == "finished"
+        assert Client().prepare(server.request(messages=state.history)).patch_trace == ()
+        assert {message.text for message in state.history} <= {"Hi", "", "All done."}
+        for id, result in results(state.history).items():
+            if id != "b":
+                began = "interrupted" if id in ledger.began else "cancelled"
+                assert result == ("done" if id in ledger.ended else began)
+            kinds_seen.add(result)
 
-async def test_1_nothing_outlives_its_block(autojump_clock):
-    def check(client, server, state, ledger, announced):
-        assert tasks_under(trio.lowlevel.current_task()) == []
-        assert (server.open, ledger.held) == (0, 0)
-
-    await runs_cancelled_at_every_step(check)
-    gc.collect()  # Trio warns of a stranded async generator, and warnings are errors
+    options = cancellations | {"sample": None if thorough else 25}
+    report = check_cancel_anywhere(scenario, nested_replies, **options)
+    assert report.upsets["cancel"] > (100 if thorough else 24)
+    assert kinds_seen == {"interrupted", "cancelled", "done", "All done."}
 
 
 @pytest.mark.parametrize("how", ["break", "raise", "cancel"])
@@ -157,26 +153,6 @@ async def test_1_a_real_socket_is_closed_and_the_client_still_works(how):
         assert (server.connections, server.open) == (2, 1)
 
 
-async def test_2_history_is_always_sendable_and_true(autojump_clock):
-    kinds_seen = set()
-
-    def check(client, server, state, ledger, announced):
-        history = state.history
-        assert client.prepare(server.request(messages=history)).patch_trace == ()
-        assert load_history(dump_history(history)) == history
-        assert {message.text for message in history} <= {"Hi", "", "All done."}
-        recorded = [result for message in history for result in message.tool_results]
-        assert all(result in recorded for result in announced)
-        for id, result in results(history).items():
-            if id != "b":
-                began = "interrupted" if id in ledger.began else "cancelled"
-                assert result == ("done" if id in ledger.ended else began)
-        kinds_seen.update(result.kind for result in recorded if isinstance(result, Failure))
-
-    await runs_cancelled_at_every_step(check)
-    assert kinds_seen == {"interrupted", "cancelled"}
-
-
 @middleware
 async def passing(ctx: ToolContext, call, next):
     return await next(call)
@@ -184,12 +160,12 @@ async def passing(ctx: ToolContext, call, next):
 
 @pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize("how", ["suspending", "resuming", "asking", "asking on resuming"])
-async def test_2_history_stays_true_while_asking_and_resuming(how, wrapped, autojump_clock):
+def test_2_history_stays_true_while_asking_and_resuming(how, wrapped, cancellations):
     """`a` is approved and `never` is not, nor is `never_either` in the sub-agent."""
     top = [banking.paying("small", 1), *map(banking.paying, ["a", "never"]), banking.asking("boss")]
     script = {"boss": [*map(banking.paying, ["b", "never_either"])]}
     earlier = banking.Bank(*top, **script)
-    history = (await earlier.run()).history if "resuming" in how else ask().messages
+    history = trio.run(earlier.run).history if "resuming" in how else ask().messages
     yes = [q.approve() for q in open_questions(history) if "never" not in q.call.id]
     task = agent(ask(None, messages=history), banking.KIT, answers=yes * (how == "resuming"))
     untouched = "pending" if "resuming" in how else "cancelled"
@@ -201,20 +177,15 @@ async def test_2_history_stays_true_while_asking_and_resuming(how, wrapped, auto
             else:
                 asked.reply(asked.question.approve())
 
-    for step in itertools.count(1):
+    async def scenario(trial):
         bank, waiting = banking.Bank(*top, **script), {}
         send, inbox = trio.open_memory_channel(0)
-        env = bank.env.with_middleware(passing) if wrapped else bank.env
+        env = trial.env.bind(list).to(bank.paid)
+        env = env.with_middleware(passing) if wrapped else env
         env = env.with_policy(Approver(send)) if "asking" in how else env
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(person, inbox, waiting)
-            with send, trio.move_on_after(1) as scope:
-                trio.lowlevel.add_instrument(instrument := CancelAtStep(scope, step))
-                async with task.open(env) as run:
-                    async for _ in run:
-                        pass
-            trio.lowlevel.remove_instrument(instrument)
-        found = results(load_history(dump_history(run.state.history)))
+        trial.nursery.start_soon(person, inbox, waiting)
+        state = await trial.run(task, env, within=1)
+        found = results(load_history(dump_history(state.history)))
         assert all(asked.closed.is_set() for asked in waiting.values())
         assert len(bank.paid) == len({*bank.paid} & {"small", "a", "b"})
         if found:
@@ -227,12 +198,13 @@ async def test_2_history_stays_true_while_asking_and_resuming(how, wrapped, auto
         if "resuming" in how:
             assert (found["small"], "small" in bank.paid) == ("paid", False)
         # Whatever is still open can be answered, and pays nobody twice.
-        if asked := open_questions(run.state.history):
-            await bank.run(run.state.history, *(question.approve() for question in asked))
+        if asked := open_questions(state.history):
+            await bank.run(state.history, *(question.approve() for question in asked))
             assert len(bank.paid) == len({*bank.paid})
-        if instrument.left > 0:
-            assert (step > 20, "a" in bank.paid) == (True, True)
-            return
+        assert trial.disturbed or "a" in bank.paid
+
+    report = check_cancel_anywhere(scenario, earlier.reply, **cancellations)
+    assert report.upsets["cancel"] >= cancellations.get("sample", 40)
 
 
 async def test_3_a_slow_reader_slows_a_nested_tool(autojump_clock):

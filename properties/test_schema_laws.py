@@ -13,10 +13,10 @@ import attrs
 from annotated_types import Interval, Len, MultipleOf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from hypothesis_jsonschema import from_schema
 from jsonschema import Draft202012Validator
 
 from uaifx.llm import decode_json, encode_json
+from uaifx.testing.strategies import json_for
 from uaifx.tools.schema import SchemaMismatch, codec_for, codec_from_schema
 
 Suit = Enum("Suit", {"HEART": "heart", "SPADE": "spade"})
@@ -29,10 +29,6 @@ PLAIN = [
     Annotated[str, Len(1, 3)],
 ]
 FORMATTED = [date, datetime, time, timedelta, UUID, Decimal, PurePosixPath]
-FORMATS = {
-    "uuid": st.uuids().map(str),
-    "duration": st.from_regex(r"P[0-9]{1,3}(W|D(T[0-9]{1,2}H[0-9]{1,2}M)?)", fullmatch=True),
-}
 
 
 @st.composite
@@ -78,20 +74,6 @@ JSON = st.recursive(
 )
 
 
-def valid_for(schema):
-    def draft7(part):
-        """hypothesis-jsonschema knows tuples only in their older spelling."""
-        if isinstance(part, list):
-            return [draft7(item) for item in part]
-        if not isinstance(part, dict):
-            return part
-        if "prefixItems" in part:
-            part = part | {"items": part["prefixItems"]}
-        return {key: draft7(item) for key, item in part.items() if key != "prefixItems"}
-
-    return from_schema(draft7(schema), custom_formats=FORMATS)
-
-
 def assert_encodes_validly(codec, value):
     encoded = codec.encode(value)
     Draft202012Validator(codec.schema).validate(encoded)
@@ -103,11 +85,12 @@ def assert_encodes_validly(codec, value):
 def test_valid_input_decodes_and_encodes_validly(annotation, data):
     codec = codec_for(annotation)
     Draft202012Validator.check_schema(codec.schema)
-    value = codec.decode(data.draw(valid_for(codec.schema)))
+    Draft202012Validator(codec.schema).validate(valid := data.draw(json_for(codec.schema)))
+    value = codec.decode(valid)
     assert codec.decode(assert_encodes_validly(codec, value)) == value
 
 
-@settings(max_examples=150)
+@settings(max_examples=3 * settings().max_examples)
 @given(TYPES, st.lists(JSON, min_size=3, max_size=3))
 def test_any_json_gives_a_valid_value_or_a_mismatch(annotation, inputs):
     codec = codec_for(annotation)
@@ -126,7 +109,7 @@ def test_any_json_gives_a_valid_value_or_a_mismatch(annotation, inputs):
 def test_a_raw_schema_keeps_valid_input_and_gives_nothing_invalid(annotation, sent, data):
     schema = codec_for(annotation).schema
     codec = codec_from_schema(schema)
-    valid = data.draw(valid_for(schema))
+    valid = data.draw(json_for(schema))
     assert repr(codec.decode(valid)) == repr(valid)
     try:
         value = codec.decode(sent)

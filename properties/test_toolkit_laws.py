@@ -12,7 +12,6 @@ from uaifx import (
     Env,
     Failure,
     Ok,
-    Tool,
     ToolCall,
     ToolContext,
     ToolFailure,
@@ -20,8 +19,8 @@ from uaifx import (
     ToolOutput,
     middleware,
     service,
-    tool,
 )
+from uaifx.testing import strategies
 
 compose = Toolkit.compose
 ENV = Env.empty().bind(int).to(10).bind(str).to("s").bind(bytes).to(b"b")
@@ -52,15 +51,9 @@ async def denying(ctx: ToolContext, call, next):
     return Failure("denied", call.name) if call.input == {"n": 2} else await next(call)
 
 
-def every_kind(name):
-    local = [tool(handler, name=name) for handler in (adding, echoing, failing)]
-    return [*local, Tool.provider(name, provider="p"), Tool.signal(name), Tool.interaction(name)]
-
-
 NAMES = [*"abcdefghijkl", "x__a"]  # the last is what a namespace makes of the first
-TOOLS = [one for name in NAMES for one in every_kind(name)]
-tool_lists = st.lists(st.sampled_from(TOOLS), max_size=3)
-toolkits = tool_lists.map(Toolkit.from_iterable)
+tools = strategies.tools(names=st.sampled_from(NAMES), handlers=[adding, echoing, failing])
+toolkits = strategies.toolkits(tools)
 prefixes = st.sampled_from(["x", "y"])
 layers = st.sampled_from([tagging, denying])
 

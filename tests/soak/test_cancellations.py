@@ -117,7 +117,7 @@ async def test_tasks_descriptors_and_memory_stay_level(request):
             helper = agent_tool("helper", inner, description="Helps.")
             toolkit = Toolkit.make(work, helper)
             trio.lowlevel.add_instrument(canceller)
-            *warm, blocks = await soak(100)
+            *warm, blocks = await soak(rounds // 20 + 30)
             *after, blocks_after = await soak(rounds)
     print(f"{rounds} cancellations: {dict(stages)}, {blocks_after - blocks:+} blocks of memory")
     assert after == warm

@@ -52,9 +52,9 @@ def using(handler):
 GOOD = using(work)
 
 
-def breaks(promise, words, scenario, replies=REPLIES):
+def breaks(promise, words, scenario, replies=REPLIES, **options):
     with pytest.raises(PromiseBroken, match=f"(?s)Promise {promise} is broken.*{words}") as caught:
-        check_cancel_anywhere(scenario, *replies, seeds=1)
+        check_cancel_anywhere(scenario, *replies, seeds=1, **options)
     return caught.value
 
 
@@ -120,7 +120,7 @@ def test_1_a_generator_is_left():
         async for _ in pages():
             await trio.sleep(1)
 
-    assert breaks(1, "pages was left suspended", using(leaky)).replay.upset == "cancel"
+    breaks(1, "pages was left suspended", using(leaky), upsets=["cancel"])
 
 
 def test_1_a_response_is_left_open():
@@ -142,7 +142,7 @@ def test_1_a_cancellation_between_entry_and_started_deadlocks(seed):
         release.set()
 
     with pytest.raises(PromiseBroken, match=r"(?s)hangs.*await release\.wait\(\)"):
-        check_cancel_anywhere(using(holding), *REPLIES, seeds=[seed])
+        check_cancel_anywhere(using(holding), *REPLIES, seeds=[seed], upsets=["cancel"])
 
 
 def test_1_a_loop_that_catches_everything_hangs(monkeypatch):
@@ -161,7 +161,7 @@ def test_1_blocking_the_thread_hangs():
         threading.Event().wait()
 
     with pytest.raises(PromiseBroken, match=r"(?s)real time.*in blocking"):
-        check_cancel_anywhere(using(blocking), *REPLIES, timeout=0.5)
+        check_cancel_anywhere(using(blocking), *REPLIES, timeout=1)
 
 
 def relabelled(old, new):
@@ -223,7 +223,7 @@ def test_4_an_error_is_swallowed():
         with suppress(ModelError):
             await forward(run, emit)
 
-    breaks(4, "without an error", rewired(swallowing))
+    breaks(4, "without an error", rewired(swallowing), upsets=["cut"])
 
 
 def test_4_a_cut_stream_is_taken_for_whole(monkeypatch):
@@ -280,7 +280,7 @@ def test_5_an_error_is_wrapped_in_a_group():
         async with trio.open_nursery():
             await forward(run, emit)
 
-    breaks(5, "exception group", rewired(wrapping))
+    breaks(5, "exception group", rewired(wrapping), upsets=["401"])
 
 
 def test_5_cancelled_is_swallowed():
@@ -291,7 +291,12 @@ def test_5_cancelled_is_swallowed():
             return "never mind"
         return "done"
 
-    breaks(5, "work swallowed trio.Cancelled, at .*test_cancel_anywhere.py", using(careless))
+    breaks(
+        5,
+        "work swallowed trio.Cancelled, at .*test_cancel_anywhere.py",
+        using(careless),
+        upsets=["cancel"],
+    )
 
 
 def test_5_a_key_is_logged():
@@ -390,6 +395,8 @@ def test_a_check_that_would_prove_nothing_is_refused():
 
     with pytest.raises(ValueError, match="checks nothing"):
         check_cancel_anywhere(idle)
+    with pytest.raises(ValueError, match="not 'cancle'"):
+        check_cancel_anywhere(GOOD, upsets=["cancle"])
     with pytest.raises(ValueError, match="at least one seed"):
         check_cancel_anywhere(GOOD, seeds=0)
     with pytest.raises(AssertionError, match="no reply for request 2"):

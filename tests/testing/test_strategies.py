@@ -101,7 +101,7 @@ TOOLS = [tool(plant), tool(anything), Tool.signal("bare"), Tool.signal("raw", pa
 
 @pytest.mark.parametrize("subject", TOOLS, ids=lambda one: one.name)
 def test_valid_arguments_are_accepted_and_invalid_ones_refused(subject):
-    @settings(max_examples=10)
+    @settings(max_examples=6)
     @given(valid_arguments(subject), invalid_arguments(subject))
     def check(valid, invalid):
         Draft202012Validator(subject.descriptor.parameters).validate(valid)

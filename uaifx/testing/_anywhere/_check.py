@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -35,6 +35,7 @@ def check_cancel_anywhere(
     scenario: Stream[Any, Any, Any] | Scenario,
     *replies: ScriptLine,
     seeds: int | Iterable[int] = 4,
+    upsets: Collection[str] = tuple(UPSETS),
     sample: int | None = None,
     replay: tuple[int, str, int] | None = None,
     timeout: float = _REAL_SECONDS,
@@ -43,7 +44,7 @@ def check_cancel_anywhere(
 
     `scenario` is an agent that needs only a model, or an `async def scenario(trial: Trial)`.
     The model gives `replies`. Each seed shuffles the schedule, and odd ones add random faults.
-    `sample` caps the trials of each seed and kind of upset; `replay` runs just one trial.
+    `sample` caps the trials of each seed and each of `upsets`; `replay` runs just one trial.
 
     It blocks, and runs on Trio's mock clock, so sync tools and other threads raise `TypeError`.
     A hang breaks promise 1, and so does a trial that takes `timeout` seconds of real time.
@@ -59,6 +60,9 @@ def check_cancel_anywhere(
         raise ValueError("The check needs at least one seed.")
     if sample is not None and sample < 1:
         raise ValueError(f"sample must be at least 1, not {sample}.")
+    asked = [*upsets, *(replay or ())[1:2]]
+    if unknown := [upset for upset in asked if upset not in ("nothing", *UPSETS)]:
+        raise ValueError(f"The upsets are {', '.join(UPSETS)}; not {unknown[0]!r}.")
     report = Report()
 
     def perform(plan: Plan) -> Counter[Moment]:
@@ -72,13 +76,12 @@ def check_cancel_anywhere(
 
     with witnessed_calls():
         if replay is not None:
-            if replay[1] not in ("nothing", *UPSETS):
-                raise ValueError(f"There is no upset called {replay[1]!r}.")
-            perform(Plan(replay[0], replay[1], replay[2]))
+            perform(Plan._make(replay))
             return report
         for seed in chosen:
             for plan in _plans(seed, perform(Plan(seed)), sample):
-                perform(plan)
+                if plan.upset in upsets:
+                    perform(plan)
     return report
 
 

@@ -14,7 +14,7 @@ from uaifx.tools import Tool, ToolValidationError
 from ._values import json_values
 
 _MAX_RECURSION = 2
-_SPARE_ITEMS = 3
+_MAX_ITEMS = 5
 _FORMATS = {
     "uuid": st.uuids().map(str),
     "duration": st.from_regex(r"P[0-9]{1,3}(W|D(T[0-9]{1,2}H[0-9]{1,2}M)?)", fullmatch=True),
@@ -42,8 +42,6 @@ def json_for(schema: JsonObject) -> st.SearchStrategy[Json]:
                 made[key] = {name: plain(one, followed) for name, one in value.items()}
             elif key not in _LEFT_OUT:
                 made[key] = value if key in _DATA else plain(value, followed)
-        if followed and made.get("type") == "array" and "prefixItems" not in made:
-            made.setdefault("maxItems", made.get("minItems", 0) + _SPARE_ITEMS)  # or trees explode
         if "prefixItems" in made:
             made["additionalItems"] = made.get("items", True)
             made["items"] = made.pop("prefixItems")
@@ -54,7 +52,23 @@ def json_for(schema: JsonObject) -> st.SearchStrategy[Json]:
         target = plain(resolver.lookup(reference).contents, (*followed, reference))
         return {"allOf": [made, target]} if made else target
 
-    return from_schema(plain(schema, ()), custom_formats=_FORMATS)
+    return _fitting(plain(schema, ()))
+
+
+def _fitting(schema: Json) -> st.SearchStrategy[Json]:
+    """hypothesis-jsonschema reads a container's schema anew at each draw, which is slow. So the
+    plainest containers are built here."""
+    match schema:
+        case {"type": "array", "items": dict(items), **rest} if not rest:
+            return st.lists(_fitting(items), max_size=_MAX_ITEMS)
+        case {"type": "object", "properties": fields, "additionalProperties": False, **rest}:
+            required = rest.pop("required", ())
+            if not rest and fields.keys() >= set(required):
+                return st.fixed_dictionaries(
+                    {name: _fitting(fields[name]) for name in required},
+                    optional={k: _fitting(v) for k, v in fields.items() if k not in required},
+                )
+    return from_schema(schema, custom_formats=_FORMATS)
 
 
 def valid_arguments(tool: Tool[Any]) -> st.SearchStrategy[JsonObject]:
