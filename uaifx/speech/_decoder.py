@@ -19,6 +19,10 @@ class NotRawAudio(AudioError):
         self.data = data
 
 
+class CutShort(AudioError):
+    """The stream stopped inside a header or a frame, or before its stated length."""
+
+
 class AudioDecoder:
     """For a stream of raw samples in `format`, or of WAV, whose header then has the last word.
 
@@ -40,10 +44,10 @@ class AudioDecoder:
         return self._begin() if len(self._pending) >= _SIGNATURE_BYTES else None
 
     def close(self) -> Audio | None:
-        """The last frames. A stream that stops short of its end raises `EOFError`."""
+        """The last frames. A stream that stops short of its end raises `AudioError`."""
         rest = self._begin() if self._pending and not self._begun else None
         if self._pending or self._missing:
-            raise EOFError("The audio is cut short.")
+            raise CutShort("The audio is cut short.")
         return rest
 
     def _begin(self) -> Audio | None:

@@ -27,7 +27,7 @@ AudioFile: TypeAlias = str | os.PathLike[str] | bytes
 
 # Providers take these as they are, and decoded they would be many times as large.
 _COMPRESSED = {"MP3": "audio/mpeg", "FLAC": "audio/flac", "OGG": "audio/ogg"}
-_NO_SAMPLES = "There is no sound in it."
+_MAX_MP3_TAIL_BYTES = 4096
 
 
 @attrs.frozen
@@ -94,7 +94,7 @@ async def _content(file: AudioFile) -> bytes:
 
 def _upload(content: Audio | bytes) -> Upload:
     if isinstance(content, bytes) and not is_wav(content):
-        with _opened(content) as file:
+        with _opened(io.BytesIO(content)) as file:
             if file.format in _COMPRESSED and len(file.read(1)):
                 return Upload(f"audio.{file.format.lower()}", content, _COMPRESSED[file.format])
     return Upload("audio.wav", encode_wav(_decode(content, RECOGNITION_FORMAT)), "audio/wav")
@@ -104,14 +104,22 @@ def _decode(content: Audio | bytes, to: AudioFormat | None) -> Audio:
     audio = content if isinstance(content, Audio) else _plain_wav(content)
     if audio is None:
         assert isinstance(content, bytes)
-        with _opened(content) as file:
+        with _opened(stream := io.BytesIO(content)) as file:
             own = AudioFormat("pcm_s16le", file.samplerate, file.channels)
             audio = gather_blocks(_blocks(file), to or own)
+            if file.format == "MP3":
+                _check_all_read(content, stream.tell())
     elif to not in (None, audio.format):
         audio = gather_blocks(audio.chunks(BLOCK_SECONDS), to)
     if not audio.data:
-        raise AudioError(_NO_SAMPLES)
+        raise AudioError("There is no sound in it.")
     return audio
+
+
+def _check_all_read(mp3: bytes, position: int) -> None:
+    """libsndfile stops at its guess of the length, which a variable bit rate may put far short."""
+    if len(mp3) - position > _MAX_MP3_TAIL_BYTES and mp3[position] == 0xFF:  # a frame, not a tag
+        raise AudioError("The MP3 file does not state its true length. Encode it again.")
 
 
 def _plain_wav(data: bytes) -> Audio | None:
@@ -128,10 +136,12 @@ def _plain_wav(data: bytes) -> Audio | None:
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[Any]:
+def _opened(stream: io.BytesIO) -> Iterator[Any]:
     soundfile = load("soundfile")
     try:
-        with soundfile.SoundFile(io.BytesIO(data)) as file:
+        with soundfile.SoundFile(stream) as file:
+            # Otherwise soundfile seeks after each read, and MP3 has a gap of noise at each seek.
+            file.seekable = lambda: False
             yield file
     except soundfile.SoundFileError:
         raise AudioError("It is damaged, or is not WAV, MP3, FLAC, Ogg or AIFF.") from None

@@ -20,7 +20,7 @@ from uaifx.wire import Body, Remote, json_object, text_field
 
 from ._audio import RECOGNITION_FORMAT, Audio, AudioError, AudioFormat, check_size
 from ._convert import AudioConverter
-from ._decoder import AudioDecoder, NotRawAudio
+from ._decoder import AudioDecoder, CutShort, NotRawAudio
 from ._extra import load
 from ._files import AudioFile, as_upload, read_audio
 from ._services import Transcript, TranscriptEvent
@@ -176,7 +176,7 @@ def given(fields: Mapping[str, Json]) -> JsonObject:
 def _as_provider_fault() -> Iterator[None]:
     try:
         yield
-    except EOFError:
+    except CutShort:
         raise IncompleteError("The reply ended in the middle of its audio.") from None
     except AudioError as error:
         raise MalformedResponseError(f"The server sent unusable audio. {error}") from None
