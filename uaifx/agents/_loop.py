@@ -201,9 +201,15 @@ class _Run:
             async for event in running:
                 if usage := usage_within(event):
                     state.usage += usage
-                if isinstance(event, ToolOutput):
-                    self.unannounced.discard(event.result.call_id)
-                await emit(event)
+                if not isinstance(event, ToolOutput):
+                    await emit(event)
+                    continue
+                # Waiting for the reader matters only if it holds back a call that has not begun.
+                await emit.buffered(event)
+                self.unannounced.discard(event.result.call_id)
+                if len(calls) > self.concurrency:
+                    await emit.flush()
+        await emit.flush()
         state.signals = tuple(
             Signal(call.name, self.toolkit[call.name].decode_args(call.input))
             for call in signalled(calls, running.state, kinds)

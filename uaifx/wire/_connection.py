@@ -95,21 +95,22 @@ class Connection:
             raise failure
 
     async def request(self, head: h11.Request, body: bytes) -> h11.Response:
-        data = self._http.send(head) + self._http.send(h11.Data(body))
+        pieces = self._http.send(head), self._http.send(h11.Data(body))
         if len(body) <= _SMALL_BODY_BYTES:
-            await self._send(data)
+            await self._send(b"".join(pieces))
             return await self._receive_head()
         # A server that refuses a large body answers early, and then hangs up or stops reading.
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(self._send, data)
+            nursery.start_soon(self._send, *pieces)  # not joined, which would copy the body
             response = await self._receive_head()
             if response.status_code >= 300:
                 nursery.cancel_scope.cancel()
         return response
 
-    async def _send(self, data: bytes) -> None:
+    async def _send(self, *pieces: bytes) -> None:
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):  # the reply says why
-            await self.stream.send_all(data)
+            for piece in pieces:
+                await self.stream.send_all(piece)
             if self._http.our_state is h11.SEND_BODY:
                 self._http.send(h11.EndOfMessage())
 
