@@ -1,0 +1,83 @@
+"""The agents that a worker runs. A caller knows them only by name."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Generic, Never
+
+import attrs
+from typing_extensions import TypeVar
+
+from uaifx.agents import DEFAULT_MAX_STEPS, agent
+from uaifx.effect import Requirements, Schedule
+from uaifx.llm import LanguageModel, Request
+from uaifx.tools import DEFAULT_CONCURRENCY, Toolkit
+
+from ._records import Settings
+
+Needs = TypeVar("Needs", covariant=True, default=Never)
+R = TypeVar("R", default=Never)
+
+DEFAULT_LOST_AFTER = 20.0
+_MIN_LOST_AFTER = 2.0
+_MAX_CONCURRENCY = 100  # so many results must fit in a history that is all but full
+_DEFAULT_RETRY = Schedule.exponential(5.0, max_delay=120.0).jittered().take(6)
+_NO_TOOLS = Toolkit.make()
+
+
+@attrs.frozen
+class Definition:
+    request: Request
+    toolkit: Toolkit[Any]
+    settings: Settings
+    retry: Schedule | None
+
+
+class DurableAgents(Generic[Needs]):
+    """Agents by name, made by `durable` and joined with `|`. `Needs` is what they require."""
+
+    __slots__ = ("_definitions", "requires")
+
+    def __init__(self, _definitions: Mapping[str, Definition], requires: Requirements, /) -> None:
+        self._definitions = _definitions
+        self.requires = requires
+
+    def __or__(self, other: "DurableAgents[R]") -> "DurableAgents[Needs | R]":
+        if clashes := self._definitions.keys() & other._definitions.keys():
+            raise ValueError(f"Two durable agents are named {min(clashes)!r}.")
+        definitions = {**self._definitions, **other._definitions}
+        return DurableAgents(definitions, self.requires | other.requires)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._definitions)
+
+    def __repr__(self) -> str:
+        return f"DurableAgents({', '.join(self.names)})"
+
+
+def durable(
+    name: str,
+    request: Request,
+    toolkit: Toolkit[R] = _NO_TOOLS,
+    *,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    retry: Schedule | None = _DEFAULT_RETRY,
+    lost_after: float = DEFAULT_LOST_AFTER,
+) -> DurableAgents[R | LanguageModel]:
+    """`agent(request, toolkit)` for workers. The request never leaves them.
+
+    `retry` spaces the attempts at a turn after a retryable model error. A worker that is silent
+    for `lost_after` seconds is taken for dead.
+    """
+    if not (isinstance(name, str) and name):
+        raise TypeError('A durable agent starts with its name, as in durable("support", request).')
+    if not isinstance(retry, Schedule | None):
+        raise TypeError("retry= takes None or a Schedule, as in Schedule.fixed(1).take(3).")
+    if concurrency > _MAX_CONCURRENCY:
+        raise ValueError(f"concurrency can be at most {_MAX_CONCURRENCY} on Temporal.")
+    if not _MIN_LOST_AFTER <= lost_after < math.inf:
+        raise ValueError(f"lost_after must be a number of seconds, {_MIN_LOST_AFTER:g} or more.")
+    requires = agent(request, toolkit, max_steps=max_steps, concurrency=concurrency).requires
+    settings = Settings(max_steps, concurrency, lost_after)
+    return DurableAgents({name: Definition(request, toolkit, settings, retry)}, requires)

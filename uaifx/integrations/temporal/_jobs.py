@@ -1,0 +1,169 @@
+"""What a worker does for an activity: one model turn or one tool call, on Trio.
+
+A job always ends in a record. An exception would put its words into Temporal's history.
+"""
+
+import itertools
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+import trio
+
+from uaifx.agents import Budget
+from uaifx.agents._decisions import any_spent, budgets_of, request_for_step, usage_within
+from uaifx.effect import Env, service
+from uaifx.llm import LanguageModel, ModelError, Ok, ToolResult, Turn, Usage, complete_turn, to_json
+from uaifx.tools import AnyTool, LocalTool, ToolOutput, interrupted, not_started
+
+from ._agents import Definition
+from ._errors import DurableError, fault_of
+from ._log import Call, Log, call_body
+from ._reader import Reader
+from ._records import Again, Called, Ended, Job, Record, Turned
+from ._service import Service
+
+logger = logging.getLogger("uaifx.temporal")
+
+_MAX_CALLS = 1000
+_MAX_RETRY_AFTER = 24 * 3600.0
+_CACHED_RUNS = 2000
+_CACHED_BYTES = 256 * 2**20
+
+
+@attrs.define
+class _Work:
+    """What a job has come to. It is true at every moment, so the job may be stopped at any one."""
+
+    report: Record = attrs.Factory(Again)
+    turn: Turn | None = None
+    result: ToolResult | None = None
+    settled: bool = False
+    usage: Usage = attrs.Factory(Usage)
+
+
+@attrs.define(eq=False)
+class Jobs:
+    temporal: Service
+    definitions: Mapping[str, Definition]
+    env: Env[Any]
+    _readers: dict[str, Reader] = attrs.Factory(dict)
+    """The least recently used comes first. One that is missing reads its run from the start."""
+
+    async def run(self, job: Job, task_token: bytes, stop: trio.CancelScope) -> Record:
+        """Cancelling `stop` stops the model or the tool, but not the reporting."""
+        work, time, budgets = _Work(), trio.CancelScope(), budgets_of(self.env)
+        time.deadline = min((budget.deadline() for budget in budgets), default=math.inf)
+        try:
+            with stop, time:
+                # Temporal may give a job to a worker that is gone. This tells the two cases apart.
+                if job.position is not None and not await self.temporal.claim(task_token, job):
+                    return Again()
+                log = await self._read_up_to(job)
+                definition = self._definition(log.agent)
+                if job.position is None:
+                    await self._ask_model(work, job, log, definition, budgets)
+                elif call := next((one for one in log.calls if one.job == job.serial), None):
+                    await self._run_call(work, call, definition)
+        except Exception as error:
+            logger.error("Run %s failed", job.run.id, exc_info=error)
+            work.report = Ended("failed", fault_of(error))
+        if (turn := work.turn) is not None:
+            kinds = tuple(definition.toolkit.kinds.get(call.name, "") for call in turn.tool_calls)
+            body = await self.temporal.store(job.run.id, to_json(turn))
+            return Turned(body, turn.finish, kinds, definition.settings)
+        if (result := work.result) is not None:
+            body = await self.temporal.store(job.run.id, call_body(result, work.usage))
+            if not work.settled:
+                return Called(body, None, over_budget=time.cancel_called)
+            return Called(body, "ok" if isinstance(result, Ok) else result.kind)
+        return Ended("over_budget") if time.cancelled_caught else work.report
+
+    async def _ask_model(
+        self, work: _Work, job: Job, log: Log, definition: Definition, budgets: list[Budget]
+    ) -> None:
+        if any_spent(budgets):
+            work.report = Ended("over_budget")
+            return
+        for budget in budgets:
+            budget.charge(steps=1)
+        history = (*definition.request.messages, *log.state.history)
+        request = request_for_step(
+            definition.request, definition.toolkit, self.env, history, log.state.steps
+        )
+        try:
+            async with service(self.env, LanguageModel).stream(request) as events:
+                turn = await complete_turn(events)
+                for budget in budgets:
+                    budget.charge(usage=turn.usage)
+                if len(turn.tool_calls) <= _MAX_CALLS:
+                    work.turn = turn
+        except ModelError as error:
+            if (delay := _retry_delay(error, definition, job.failures)) is None:
+                raise
+            logger.warning("Run %s asks again in %.3g s: %s", job.run.id, delay, error)
+            work.report = Again(delay, fault_of(error))
+            return
+        if work.turn is None:
+            raise DurableError(f"A turn on Temporal can have at most {_MAX_CALLS} tool calls.")
+
+    async def _run_call(self, work: _Work, call: Call, definition: Definition) -> None:
+        tool, before = definition.toolkit.get(call.call.name), call.result
+        began = before == interrupted(call.call)
+        if began and not _may_repeat(tool):
+            work.result, work.settled = before, True
+            return
+        batch = definition.toolkit.run(
+            [call.call],
+            intercept=True,
+            earlier=None if call.pending is None else [call.pending],
+            answers=call.taken,
+        )
+        untouched = call.pending or not_started(call.call)
+        results: Sequence[ToolResult] = [untouched]
+        try:
+            async with batch.open(self.env) as running:
+                results = running.state
+                async for event in running:
+                    work.settled |= isinstance(event, ToolOutput)
+                    work.usage += usage_within(event) or Usage()
+        finally:
+            (result,) = results
+            work.settled |= result not in (untouched, interrupted(call.call))
+            # An attempt that did nothing says nothing of the one before it.
+            work.result = result if work.settled or result != untouched else before
+
+    def _definition(self, name: str) -> Definition:
+        if name not in self.definitions:
+            known = ", ".join(self.definitions)
+            raise DurableError(f"The worker has no agent named {name[:100]!r}. It has {known}.")
+        return self.definitions[name]
+
+    async def _read_up_to(self, job: Job) -> Log:
+        key = job.run.run_id
+        reader = self._readers.pop(key, None) or Reader(self.temporal, job.run)
+        self._readers[key] = reader
+        async with reader.lock:
+            while reader.log.serial < job.serial and not reader.ended:
+                await reader.advance()
+        size = sum(one.size for one in self._readers.values())
+        while len(self._readers) > 1 and (
+            size > _CACHED_BYTES or len(self._readers) > _CACHED_RUNS
+        ):
+            size -= self._readers.pop(next(iter(self._readers))).size
+        return reader.log
+
+
+def _may_repeat(tool: AnyTool[Any] | None) -> bool:
+    """Signals and interactions have no effect. A tool that this worker lacks may have had one."""
+    return tool.idempotent if isinstance(tool, LocalTool) else tool is not None
+
+
+def _retry_delay(error: ModelError, definition: Definition, failures: int) -> float | None:
+    delay = next(itertools.islice(definition.retry or (), failures, None), None)
+    asked = error.retry_after or 0.0
+    if delay is None or not error.retryable or asked > _MAX_RETRY_AFTER:
+        return None
+    return max(delay, asked)

@@ -1,0 +1,203 @@
+"""Folds what a workflow's history says into a run's state and events. No I/O.
+
+Callers and workers both read a run this way, so they agree on it. As in the executor, every call
+has a true result at every moment: `cancelled`, `interrupted` once it is scheduled, then its own.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeAlias
+
+import attrs
+
+from uaifx.agents import AgentState, Signal
+from uaifx.agents._decisions import is_pending, signalled
+from uaifx.llm import (
+    Json,
+    JsonObject,
+    Message,
+    ToolCall,
+    ToolResult,
+    Turn,
+    TurnComplete,
+    Usage,
+    from_json,
+    to_json,
+)
+from uaifx.tools import (
+    Answer,
+    Question,
+    ToolOutput,
+    ToolValidationError,
+    interrupted,
+    not_started,
+    questions_in,
+)
+
+from ._errors import error_of
+from ._records import Address, Again, Answered, Called, Ended, Job, Record, Start, Turned
+
+DurableEvent: TypeAlias = TurnComplete | ToolOutput | Question
+
+
+@attrs.frozen
+class Lost:
+    """An activity ended without a report."""
+
+    began: bool
+
+
+@attrs.frozen
+class Closing:
+    """The workflow takes no more answers: it was cancelled, or it hands over."""
+
+    cancelled: bool
+
+
+@attrs.frozen
+class Fact:
+    """One event of a history. `key` is the same for a job and for its end."""
+
+    what: Record | Lost | Closing | Address
+    key: int = 0
+
+
+@attrs.define(eq=False)
+class Call:
+    call: ToolCall
+    kind: str
+    result: ToolResult
+    """Leaving aside a job that is under way."""
+    job: int | None = None
+    """The serial of the job that is under way."""
+    announced: ToolResult | None = None
+    pending: ToolResult | None = None
+    """What the call resumes from."""
+    questions: dict[str, Question] = attrs.Factory(dict)
+    answers: dict[str, Answer] = attrs.Factory(dict)
+    taken: tuple[Answer, ...] = ()
+    """The answers that had come when the job was scheduled."""
+
+    @property
+    def current(self) -> ToolResult:
+        return self.result if self.job is None else interrupted(self.call)
+
+
+class Log:
+    def __init__(self) -> None:
+        self.agent = ""
+        self.calls: list[Call] = []
+        self.serial = 0
+        """Of the last job that was scheduled."""
+        self.receipts: dict[str, bool] = {}
+        """Whether each answer was accepted."""
+        self._messages: list[Message] = []
+        self.state = AgentState(self._messages)
+        self._jobs: dict[int, Job] = {}
+        self._cancelled = self._handing_over = False
+
+    @property
+    def questions(self) -> dict[Question, int]:
+        """The open ones, each with the position of its call."""
+        if self._cancelled or self.state.outcome is not None:
+            return {}
+        calls = enumerate(self.calls)
+        return {question: at for at, call in calls for question in call.questions.values()}
+
+    def apply(self, fact: Fact, body: Json) -> list[DurableEvent]:
+        """Take in the next fact, with the value of its body if it has one."""
+        match what := fact.what:
+            case Start():
+                self.agent = what.agent
+                self._messages.extend(from_json(body, tuple[Message, ...]))
+            case Job():
+                self._schedule(fact.key, what)
+            case Answered() if not self._handing_over:  # else its sender tries the next segment
+                self.receipts[what.receipt] = self._accept(what.position, body)
+            case Closing(cancelled=True):
+                self._cancelled = True
+            case Closing():
+                self._handing_over = True
+            case Address():
+                self._handing_over = False
+            case Turned() if self._jobs.pop(fact.key, None):
+                return [self._record_turn(what, from_json(body, Turn))]
+            case Ended() if not fact.key:
+                return [*self._end(what)]
+            case Called() | Lost() | Again() | Ended():
+                if (position := self._jobs.pop(fact.key).position) is not None:
+                    return self._close(self.calls[position], what, body)
+        return []
+
+    def _schedule(self, key: int, job: Job) -> None:
+        self._jobs[key], self.serial = job, job.serial
+        if job.position is not None:
+            call = self.calls[job.position]
+            call.job, call.taken = job.serial, tuple(call.answers.values())
+            self._show_results()
+
+    def _record_turn(self, turned: Turned, turn: Turn) -> TurnComplete:
+        pairs = zip(turn.tool_calls, turned.kinds, strict=True)
+        self.calls = [Call(call, kind, not_started(call)) for call, kind in pairs]
+        self._messages.append(turn.message)
+        if self.calls:
+            self._messages.append(Message("tool", [call.result for call in self.calls]))
+        self.state.turn, self.state.signals = turn, ()
+        self.state.steps += 1
+        self.state.usage += turn.usage
+        return TurnComplete(turn)
+
+    def _close(self, call: Call, end: object, body: Json) -> list[DurableEvent]:
+        events: list[DurableEvent] = []
+        call.job = None
+        if isinstance(end, Called):
+            call.result = from_json(body["result"], ToolResult)
+            self.state.usage += from_json(body["usage"], Usage)
+            if end.status is not None:
+                events = self._settle(call)
+        elif end == Lost(began=True):
+            call.result = interrupted(call.call)
+        self._show_results()
+        return events
+
+    def _settle(self, call: Call) -> list[DurableEvent]:
+        call.pending = call.result if is_pending(call.result) else None
+        asked = {question.id: question for question in questions_in([call.result])}
+        late = {id: a for id, a in call.answers.items() if id in asked and a not in call.taken}
+        known, call.answers = call.questions, late
+        call.questions = {id: question for id, question in asked.items() if id not in late}
+        new = [question for id, question in call.questions.items() if id not in known]
+        return [*self._announce(call), *new]
+
+    def _announce(self, call: Call) -> Iterator[ToolOutput]:
+        if call.announced != call.current:
+            call.announced = call.current
+            yield ToolOutput(call.announced)
+
+    def _accept(self, position: int, body: Json) -> bool:
+        if self._cancelled or not 0 <= position < len(self.calls):
+            return False
+        call = self.calls[position]
+        with suppress(KeyError, TypeError, ValueError, ToolValidationError):
+            answer = Answer(**body)
+            call.answers[answer.question_id] = call.questions[answer.question_id].checked(answer)
+            del call.questions[answer.question_id]
+            return True
+        return False
+
+    def _end(self, ended: Ended) -> Iterator[ToolOutput]:
+        state = self.state
+        state.outcome = ended.outcome
+        state.error = None if ended.fault is None else error_of(ended.fault)
+        kinds = {one.call.name: one.kind for one in self.calls}
+        calls, results = [one.call for one in self.calls], [one.current for one in self.calls]
+        state.signals = tuple(Signal(c.name, c.input) for c in signalled(calls, results, kinds))
+        for call in self.calls:
+            yield from self._announce(call)
+
+    def _show_results(self) -> None:
+        self._messages[-1] = Message("tool", [call.current for call in self.calls])
+
+
+def call_body(result: ToolResult, usage: Usage) -> JsonObject:
+    return {"result": to_json(result), "usage": to_json(usage)}

@@ -1,0 +1,136 @@
+"""The SDK's worker, with activities that run on the Trio loop that opened it."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from typing import Any
+
+import trio
+from temporalio import activity
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from uaifx.effect import Env, open_plain_nursery
+
+from ._agents import Definition
+from ._bridge import TrioTasks
+from ._errors import DurableError, fault_of
+from ._jobs import Jobs
+from ._records import CALL_ACTIVITY, CHECK_ACTIVITY, TURN_ACTIVITY, Job, Owner
+from ._service import Service
+from ._workflow import WORKFLOWS, pack, unpack
+
+logger = logging.getLogger("uaifx.temporal")
+
+_HEARTBEAT = timedelta(seconds=0.5)  # a cancellation comes as the reply to one
+_REPORTING_SECONDS = 30.0
+
+
+@asynccontextmanager
+async def open_worker(
+    service: Service,
+    definitions: Mapping[str, Definition],
+    env: Env[Any],
+    max_jobs: int,
+    drain: float,
+) -> AsyncIterator[None]:
+    stopping, stopped, life = trio.Event(), trio.Event(), trio.CancelScope(shield=True)
+
+    async def work(task_status: trio.TaskStatus[TrioTasks]) -> None:
+        # Shielded, since a job that was cancelled must still tell Temporal how far it got.
+        try:
+            with life, ThreadPoolExecutor(4, "uaifx.workflow") as threads:
+                async with open_plain_nursery() as nursery:
+                    tasks = TrioTasks(nursery)
+                    activities = _activities(tasks, Jobs(service, definitions, env))
+                    make = functools.partial(_make_worker, service, activities, threads, max_jobs)
+                    worker = await service.thread.run(make)
+                    nursery.start_soon(_run, service, worker)
+                    task_status.started(tasks)
+                    await stopping.wait()
+                    await service.thread.run(worker.shutdown)
+        finally:
+            stopped.set()
+
+    async with open_plain_nursery() as outer:
+        with trio.CancelScope(shield=True):
+            tasks: TrioTasks = await outer.start(work)
+        try:
+            yield
+            stopping.set()
+            with trio.move_on_after(drain):
+                await stopped.wait()
+        finally:
+            stopping.set()
+            tasks.stop_all()
+            life.relative_deadline = _REPORTING_SECONDS
+
+
+async def _run(service: Service, worker: Worker) -> None:
+    try:
+        await service.thread.run(worker.run)
+    except RuntimeError as error:
+        raise DurableError(f"The Temporal worker failed: {error}") from error
+
+
+async def _make_worker(
+    service: Service,
+    activities: list[Callable[..., Any]],
+    threads: ThreadPoolExecutor,
+    max_jobs: int,
+) -> Worker:
+    return Worker(
+        service.client,
+        task_queue=service.task_queue,
+        workflows=WORKFLOWS,
+        activities=activities,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        workflow_task_executor=threads,
+        max_concurrent_activities=max_jobs,
+        max_heartbeat_throttle_interval=_HEARTBEAT,
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+        graceful_shutdown_timeout=timedelta(days=365),  # `open_worker` stops the jobs itself
+    )
+
+
+def _activities(tasks: TrioTasks, jobs: Jobs) -> list[Callable[..., Any]]:
+    async def perform(input: RawValue) -> RawValue:
+        beating = asyncio.create_task(_beat(input))
+        try:
+            job, token = unpack(input), activity.info().task_token
+            assert isinstance(job, Job)
+            return pack(await tasks.run(functools.partial(jobs.run, job, token)))
+        except Exception as error:
+            logger.exception("A job could not be read or reported")
+            fault = fault_of(error)
+        finally:
+            beating.cancel()
+        raise ApplicationError(fault.message)  # out here, it has no cause for the SDK to store
+
+    @activity.defn(name=TURN_ACTIVITY)
+    async def turn(input: RawValue) -> RawValue:
+        return await perform(input)
+
+    @activity.defn(name=CALL_ACTIVITY)
+    async def call(input: RawValue) -> RawValue:
+        return await perform(input)
+
+    @activity.defn(name=CHECK_ACTIVITY)
+    async def check(input: RawValue) -> bool | None:
+        owner = unpack(input)
+        assert isinstance(owner, Owner)
+        return await tasks.run(lambda _: jobs.temporal.is_open(owner.id))
+
+    return [turn, call, check]
+
+
+async def _beat(job: RawValue) -> None:
+    """Each beat has details, since one without would erase the sign that the job has begun."""
+    while True:
+        await asyncio.sleep(_HEARTBEAT.total_seconds())
+        activity.heartbeat(job)
