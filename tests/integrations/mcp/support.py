@@ -16,11 +16,6 @@ from uaifx.integrations.mcp import StdioServer
 
 SERVERS = Path(__file__).parent / "servers"
 
-# The SDK's HTTP client returns from inside its loop over an event stream; Trio then closes it.
-sdk_strands_generators = pytest.mark.filterwarnings(
-    "ignore:Async generator '(httpx2|httpcore2)[.]:ResourceWarning"
-)
-
 
 def scripted(env=None, **settings):
     arguments = ["-S", SERVERS / "scripted.py", json.dumps(settings)]

@@ -4,7 +4,15 @@ import sys
 
 import pytest
 
-from uaifx.integrations.mcp import HttpServer, McpError, StdioServer, read_config
+from uaifx import Env, Toolkit
+from uaifx.integrations.mcp import (
+    HttpServer,
+    McpError,
+    StdioServer,
+    asgi_app,
+    open_servers,
+    read_config,
+)
 
 SERVERS = {
     "files": {"command": "npx", "args": ["-y", "${DIR}", 8080], "env": {"KEY": "${env:KEY}"}},
@@ -74,10 +82,15 @@ def test_other_files(tmp_path):
         read(tmp_path / "mcp.json", '{"mcpServers": {"café": {}}}', "cp1252")
 
 
-@pytest.mark.parametrize("use", ["open_servers({})", "asgi_app(Toolkit.make(), Env.empty())"])
-def test_without_the_extra(use):
-    imports = "from uaifx import Env, Toolkit; from uaifx.integrations.mcp import *"
-    program = f"import sys; sys.modules['mcp'] = None; {imports}; {use}"
-    ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "McpError: MCP needs uaifx's `mcp` extra. Install it with: uv pip install" in ran.stderr
-    assert "uaifx[mcp]" in ran.stderr
+def test_importing_needs_no_extra():
+    program = "import sys; sys.modules['mcp'] = None; from uaifx.integrations.mcp import *"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "use", [lambda: open_servers({}), lambda: asgi_app(Toolkit.make(), Env.empty())]
+)
+def test_without_the_extra(use, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    with pytest.raises(McpError, match=r"`mcp` extra. Install it with: uv pip .*uaifx\[mcp\]"):
+        use()

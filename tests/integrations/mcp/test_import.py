@@ -1,5 +1,6 @@
 """Importing a server that is built on the official package."""
 
+import gc
 import socket
 import sys
 from contextlib import asynccontextmanager
@@ -10,11 +11,9 @@ import trio
 pytest.importorskip("mcp")
 
 from tests.integrations.mcp.servers.official import PNG, make_server
-from tests.integrations.mcp.support import SERVERS, call, hosted, sdk_strands_generators
+from tests.integrations.mcp.support import SERVERS, call, hosted
 from uaifx import Env, Image
 from uaifx.integrations.mcp import HttpServer, McpError, McpProgress, StdioServer, open_server
-
-pytestmark = sdk_strands_generators
 
 KEY = "sk-very-secret-key"
 
@@ -107,12 +106,17 @@ async def test_headers_are_sent_and_stay_secret():
 
 
 @pytest.mark.parametrize(
-    ("status", "size", "message"),
-    [(405, 0, "not legacy SSE"), (200, 9, "Failed to parse"), (200, 2**26 + 1, "more than 64 MiB")],
+    ("status", "size", "kind", "message"),
+    [
+        (405, 0, b"application/json", "not legacy SSE"),
+        (200, 9, b"application/json", "Failed to parse"),
+        (200, 2**26 + 1, b"application/json", "more than 64 MiB"),
+        (200, 2**26 + 1, b"text/event-stream", "more than 64 MiB"),
+    ],
 )
-async def test_an_endpoint_that_is_not_mcp(status, size, message):
+async def test_an_endpoint_that_is_not_mcp(status, size, kind, message):
     async def answer(headers, send):
-        await respond(send, status, bytes(size))
+        await respond(send, status, bytes(size), kind)
         return True
 
     async with hosted(before(make_server().streamable_http_app(), answer)) as url:
@@ -162,3 +166,19 @@ async def test_cancelling_the_block_cancels_the_call_on_the_server(transport):
         assert scope.cancelled_caught
         async with open_server(server) as toolkit:
             assert (await call(toolkit, "wait_until_cancelled")).value == {"result": "it was"}
+
+
+@pytest.mark.parametrize("transport", ["http", "legacy http"])
+async def test_leaving_amid_events_strands_no_generator(transport):
+    """Trio warns of each one that it has to finalize, and warnings are errors here."""
+    async with official(transport) as server:
+        for ticks in range(4):
+            async with open_server(server) as toolkit, trio.open_nursery() as nursery:
+
+                async def leave(event, ticks=ticks, scope=nursery.cancel_scope):
+                    if event.progress > ticks:
+                        scope.cancel()
+
+                await toolkit.call(Env.empty(), "count", {"to": 50}, on_progress=leave)
+            assert nursery.cancel_scope.cancelled_caught
+    gc.collect()

@@ -13,7 +13,7 @@ pytest.importorskip("mcp")
 import mcp
 
 from tests.integrations.mcp.servers.ours import make_env, toolkit
-from tests.integrations.mcp.support import SERVERS, hosted, sdk_strands_generators
+from tests.integrations.mcp.support import SERVERS, hosted
 from uaifx import Env, MissingRequirement, Tool, Toolkit
 from uaifx.integrations.mcp import McpError, asgi_app, serve_stdio
 
@@ -28,7 +28,8 @@ async def served(transport, errlog):
             yield url
 
 
-@sdk_strands_generators
+# The official client, unlike ours, leaves its event streams for Trio to close.
+@pytest.mark.filterwarnings("ignore:Async generator '(httpx2|httpcore2)[.]:ResourceWarning")
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 async def test_a_session(transport, mode, tmp_path, caplog):

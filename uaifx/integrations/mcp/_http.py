@@ -1,19 +1,21 @@
 """A server at a streamable HTTP endpoint."""
 
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
 import httpx2
 import trio
-from mcp.client.streamable_http import streamable_http_client
 
 from uaifx.effect import RELEASE_GRACE
 
 from ._lines import MAX_MESSAGE_BYTES, TOO_LARGE
 from ._types import HttpServer
+from ._unwinding import open_streams
 
 _CONNECT_TIMEOUT = 30.0
+_END_OF_EVENT = re.compile(rb"\n\n|\n\r|\r\r")
 
 
 class HttpTransport:
@@ -43,12 +45,7 @@ class HttpTransport:
             event_hooks={"response": [self._inspect]},
         )
         try:
-            async with streamable_http_client(
-                self._server.url,
-                http_client=client,
-                max_sse_event_size=MAX_MESSAGE_BYTES,
-                keep_open_on_network_error=True,
-            ) as streams:
+            async with open_streams(self._server.url, client) as streams:
                 yield streams
         finally:
             with trio.move_on_after(RELEASE_GRACE, shield=True):
@@ -57,15 +54,19 @@ class HttpTransport:
     async def _inspect(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.status = response.status_code
-        if not response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-            assert isinstance(response.stream, httpx2.AsyncByteStream)
-            response.stream = _Bounded(response.stream)
+        events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _Bounded(response.stream, events)
 
 
 class _Bounded(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+    """Limits a body, or each of its events. httpx2's own limit strands the generators below it."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, events: bool) -> None:
         self._body = body
+        self._events = events
         self._size = 0
+        self._last_byte = b""
 
     def __aiter__(self) -> Self:
         self._chunks = aiter(self._body)
@@ -75,9 +76,15 @@ class _Bounded(httpx2.AsyncByteStream):
         chunk = await anext(self._chunks)
         self._size += len(chunk)
         if self._size > MAX_MESSAGE_BYTES:
-            if close := getattr(self._chunks, "aclose", None):
-                await close()
-            raise httpx2.ReadError(f"it {TOO_LARGE}")
+            with trio.CancelScope() as unwinding:
+                unwinding.cancel()
+                async for _ in self._chunks:
+                    pass
+            # After any other error, the SDK would ask for the same event again.
+            raise (httpx2.SSEError if self._events else httpx2.ReadError)(f"it {TOO_LARGE}")
+        if self._events and _END_OF_EVENT.search(self._last_byte + chunk):
+            self._size = len(chunk)
+        self._last_byte = chunk[-1:]
         return chunk
 
     async def aclose(self) -> None:
