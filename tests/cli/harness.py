@@ -15,8 +15,12 @@ from uaifx import load_history
 from uaifx.cli import main
 
 _forks = multiprocessing.get_context("forkserver")
+# One that cannot be imported, for want of an extra, is skipped.
 _forks.set_forkserver_preload(
-    ["pytest", "uaifx.cli._chat", "uaifx.llm._converter", "uaifx.providers.openai_chat"]
+    [
+        *("pytest", "uaifx.cli._chat", "uaifx.cli._run", "uaifx.llm._converter"),
+        *("uaifx.providers.openai_chat", "uaifx.integrations.mcp._remote", "annotated_types"),
+    ]
 )
 
 KIT = '''
@@ -80,6 +84,13 @@ async def block() -> None:
     os.write(2, b"blocking now")
     time.sleep(600)
 
+@tool(needs_approval=True)
+async def pay(to: str) -> str:
+    with open("paid", "a") as ledger:
+        ledger.write(to + ";")
+    return "paid"
+
+age = Tool.interaction("age", answer=int)
 done = Tool.signal("done", parameters={"type": "object"})
 ask = Tool.interaction("ask")
 search = Tool.provider("search", provider="anthropic", config={"token": "hunter2"})
@@ -114,6 +125,10 @@ def at(server):
 
 def saved(name="h.json"):
     return load_history(Path(name).read_bytes())
+
+
+def paid():
+    return Path("paid").read_text() if Path("paid").exists() else ""
 
 
 def start(args, streams, env=None, terminal=False):

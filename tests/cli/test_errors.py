@@ -32,6 +32,13 @@ MISTAKES = {
     "chat --history nowhere/h.json": "No such file",
     "chat --history .": "not a regular file",
     "tools": "Name the tools",
+    "serve": "Name the tools",
+    "run --approve x": "take --history FILE and no prompt",
+    "run --history h.json": "no open question",
+    "run Go --mcp nope.json": "--mcp nope.json",
+    "run Go --plugin nope": "No package publishes 'nope'",
+    "run Go --shell nope": "a folder that exists",
+    "run Go --shell=": "--shell is empty",
 }
 
 
@@ -41,8 +48,8 @@ async def test_a_mistake_is_one_line_and_downloads_nothing(project, command, adv
     async with socket_server(refusal(404, {})) as hub:
         env = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": hub.url}
         result = await uaifx(*command.split(), env=env)
-    if "`local` extra" in result.error and "local:" in command:
-        pytest.skip("needs the local extra")
+    if "` extra" in result.error and ("local:" in command or command == "serve"):
+        pytest.skip("needs an extra")
     assert advice in result.error
     assert (result.out, hub.connections) == ("", 0)
 

@@ -131,11 +131,18 @@ async def test_a_signal_is_the_answer():
     ],
 )
 async def test_an_unfinished_run_fails_with_its_reason(reply, outcome):
-    options = ["--tools", "kit:toolkit", "--max-steps", "1", "--json"]
+    options = ["--tools", "kit:toolkit", "--max-steps", "1", "--json", "--history", "h.json"]
     async with socket_server(reply) as server:
         result = await uaifx("run", "Go", *at(server), *options)
     assert outcome in result.error
     assert result.lines[-1]["outcome"] == outcome
+
+
+async def test_a_budget_ends_the_run():
+    async with socket_server(calls(("1", "echo", {"text": "a"}))) as server:
+        result = await uaifx("run", "Go", *at(server), "--tools", "kit:echo", "--budget", "20")
+    assert (result.status, len(server.received)) == (1, 2)
+    assert "(over_budget). Raise --budget" in result.err
 
 
 async def test_history_is_continued_and_saved_after_a_failure(project):

@@ -16,6 +16,7 @@ examples:
   uaifx run --model openai:gpt-5 - < question.txt > answer.txt
   uaifx chat --model ollama:qwen3 --tools app:toolkit --history chat.json
   uaifx prepare --model openai:gpt-5 --tools app:toolkit "Hello"
+  uaifx chat --model openai:gpt-5 --mcp mcp.json --shell work --ask 'bash*'
   uaifx tools app:toolkit
 """
 
@@ -44,9 +45,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", title="commands", required=True)
 
-    def command(name: str, summary: str, details: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, details: str, *, has_json: bool = True
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=details)
-        sub.add_argument("--json", action="store_true", help="print one JSON object a line")
+        sub.set_defaults(json=False)
+        if has_json:
+            sub.add_argument("--json", action="store_true", help="print one JSON object a line")
         sub.add_argument(
             "-v", "--verbose", action="store_true", help="show tracebacks and whole tool results"
         )
@@ -57,8 +62,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "answer one prompt",
         "Answer one prompt. The answer goes to stdout and everything else to stderr.",
     )
-    run.add_argument("prompt", metavar="PROMPT", help="what to ask; - reads it from stdin")
+    run.add_argument(
+        "prompt", nargs="?", metavar="PROMPT", help="what to ask; - reads it from stdin"
+    )
     _add_agent_options(run)
+    resuming = run.add_argument_group("resuming a suspended run, with --history and no prompt")
+    _repeatable(resuming, "--approve", "ID", "let this call run")
+    _repeatable(resuming, "--deny", "ID[=REASON]", "refuse this call or question")
+    _repeatable(resuming, "--answer", "ID=JSON", "answer this question")
 
     chat = command(
         "chat",
@@ -78,7 +89,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "prompt", nargs="?", metavar="PROMPT", help="as for run; optional with --history"
     )
     _add_model_options(prepare)
-    _add_tools_option(prepare)
+    _add_tool_options(prepare)
     prepare.add_argument("--history", metavar="FILE", help="the conversation so far")
 
     tools = command(
@@ -87,14 +98,51 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "List each tool's name, kind, description, schema and required services.",
     )
     tools.add_argument("specs", nargs="*", metavar="MODULE:ATTR", help="the same as --tools")
-    _add_tools_option(tools)
+    _add_tool_options(tools)
+
+    serve = command(
+        "serve",
+        "offer tools as an MCP server",
+        "Offer tools to an MCP client on stdin and stdout, until stdin closes.",
+        has_json=False,
+    )
+    _add_service_options(_add_tool_options(serve, has_mcp=False))
+    serve.add_argument("--name", default="uaifx", help="the server's name (default: %(default)s)")
+
+    generate = command(
+        "generate",
+        "write a typed Python client for MCP servers",
+        "Start the servers of an mcpServers file, and write a class with a method for each tool.",
+        has_json=False,
+    )
+    _repeatable(generate, "--mcp", "FILE", "an mcpServers JSON file", required=True)
+    generate.add_argument("-o", "--output", metavar="FILE", help="where to write (default: stdout)")
+    generate.add_argument(
+        "--class-name", default="Tools", metavar="NAME", help="(default: %(default)s)"
+    )
+
+    command(
+        "plugins",
+        "list the plugins that are installed",
+        "List the tools, agents and middleware that installed packages publish. None is imported.",
+    )
 
     args, extra = parser.parse_known_args(words)
     if extra:
         unquoted = "prompt" in args and not any(word.startswith("-") for word in extra)
         advice = ". Put the prompt in quotes" if unquoted else ""
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extra)}{advice}")
+    if args.command == "run":
+        _check_prompt(run, args)
     return args
+
+
+def _check_prompt(run: argparse.ArgumentParser, args: argparse.Namespace) -> None:
+    if args.approve or args.deny or args.answer:
+        if args.history is None or args.prompt is not None:
+            run.error("--approve, --deny and --answer take --history FILE and no prompt")
+    elif args.prompt is None and args.history is None:
+        run.error("the following arguments are required: PROMPT")
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -134,16 +182,10 @@ def _add_agent_options(parser: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--restart", action="store_true", help="also retry an answer that has begun, from its start"
     )
+    tools = _add_tool_options(parser)
+    _add_service_options(tools)
+    _repeatable(tools, "--ask", "GLOB", "calls of the tools with such names need approval too")
     agent = parser.add_argument_group("agent")
-    _add_tools_option(agent)
-    agent.add_argument(
-        "--env",
-        action="append",
-        default=[],
-        metavar="MODULE:ATTR",
-        help="a Layer, or an @layer function without arguments, that provides what the tools "
-        "need; repeatable",
-    )
     agent.add_argument(
         "--max-steps",
         type=_at_least(1, int),
@@ -152,19 +194,53 @@ def _add_agent_options(parser: argparse.ArgumentParser) -> None:
         help="the most model requests for one prompt (default: %(default)s)",
     )
     agent.add_argument(
+        "--budget",
+        type=_at_least(1, int),
+        metavar="TOKENS",
+        help="ask the model no more once a prompt has used this many, sub-agents included",
+    )
+    agent.add_argument(
         "--history",
         metavar="FILE",
         help="continue the conversation in FILE if it exists, and save it there",
     )
 
 
-def _add_tools_option(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
+def _add_tool_options(
+    parser: argparse.ArgumentParser, *, has_mcp: bool = True
+) -> argparse._ArgumentGroup:
+    tools = parser.add_argument_group("tools")
+    _repeatable(
+        tools,
         "--tools",
-        action="append",
-        default=[],
-        metavar="MODULE:ATTR",
-        help="a Toolkit, a Tool or a list of them; MODULE may be a path to a .py file; repeatable",
+        "MODULE:ATTR",
+        "a Toolkit, a Tool or a list of them; MODULE may be a path to a .py file",
+    )
+    _repeatable(tools, "--plugin", "NAME", "the tools of a plugin; see `uaifx plugins`")
+    parser.set_defaults(mcp=[])
+    if has_mcp:
+        _repeatable(tools, "--mcp", "FILE", "the tools of the servers in an mcpServers JSON file")
+    tools.add_argument(
+        "--shell", metavar="FOLDER", help="bash, in a sandbox with only FOLDER and no network"
+    )
+    return tools
+
+
+def _add_service_options(group: argparse._ArgumentGroup) -> None:
+    _repeatable(
+        group,
+        "--env",
+        "MODULE:ATTR",
+        "a Layer, or an @layer function without arguments, that provides what the tools need",
+    )
+    _repeatable(group, "--middleware", "NAME", "a plugin's middleware, for every tool")
+
+
+def _repeatable(
+    parser: argparse._ActionsContainer, flag: str, metavar: str, help: str, **options: Any
+) -> None:
+    parser.add_argument(
+        flag, action="append", default=[], metavar=metavar, help=f"{help}; repeatable", **options
     )
 
 

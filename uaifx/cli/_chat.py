@@ -6,6 +6,9 @@ from contextlib import nullcontext
 
 import trio
 
+from uaifx.agents import open_questions
+
+from ._asking import can_ask
 from ._dialogue import Dialogue, make_plan, open_dialogue
 from ._errors import CommandError, report
 from ._input import open_lines
@@ -19,22 +22,29 @@ def main(args: Namespace, output: Output) -> int:
 
     async def chat(signals: Signals) -> int:
         status = 0
+
+        async def turn(prompt: str | None) -> None:
+            nonlocal status
+            try:
+                await (_ask_typed(dialogue, prompt, signals) if typed else dialogue.ask(prompt))
+            except CommandError as error:
+                report(error, output, as_json=args.json, verbose=args.verbose)
+                status = error.status
+
         async with open_dialogue(plan, output) as dialogue, open_lines(output) as read_line:
             if typed:
                 _greet(dialogue)
             # At the prompt, Ctrl-C is the line editor's. With piped input it ends the command.
             with signals.on_ctrl_c(lambda: None) if typed else nullcontext():
+                if can_ask(output) and open_questions(dialogue.history):
+                    await turn(None)
                 while True:
                     await output.drain(0)
                     if (line := await read_line()) is None:
                         break
-                    if not line.strip():
-                        continue
-                    try:
-                        await (_ask_typed(dialogue, line, signals) if typed else dialogue.ask(line))
-                    except CommandError as error:
-                        report(error, output, as_json=args.json, verbose=args.verbose)
-                        status = error.status
+                    if line.strip():
+                        await turn(line)
+            dialogue.show_open_questions()
         # A person saw each failure as it happened; a script has only the status.
         return 0 if typed else status
 
@@ -48,7 +58,7 @@ def _greet(dialogue: Dialogue) -> None:
     )
 
 
-async def _ask_typed(dialogue: Dialogue, prompt: str, signals: Signals) -> None:
+async def _ask_typed(dialogue: Dialogue, prompt: str | None, signals: Signals) -> None:
     with trio.CancelScope() as turn, signals.on_ctrl_c(turn.cancel):
         try:
             await dialogue.ask(prompt)

@@ -2,8 +2,9 @@
 
 import signal
 import traceback
-from collections.abc import Iterator
 
+from uaifx.effect import leaves
+from uaifx.integrations.mcp import McpError
 from uaifx.llm import ErrorKind, JsonObject, Model, ModelError
 
 from ._output import Output
@@ -56,14 +57,6 @@ class Stopped(CommandError):
         self.status = 128 + signum
 
 
-def leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from leaves(member)
-    else:
-        yield error
-
-
 def summary(error: BaseException) -> str:
     """The type and message of an exception, or of each one in a group."""
     named = (f"{type(leaf).__name__}: {leaf}".removesuffix(": ") for leaf in leaves(error))
@@ -81,6 +74,8 @@ def as_command_error(error: BaseException, model: Model | None = None) -> Comman
     if isinstance(first, ModelError) and not others:
         failure = CommandError(f"{str(first).rstrip('.')}. {_next_step(first, model)}")
         failure.kind = first.kind
+    elif isinstance(first, McpError) and not others:
+        failure = CommandError(str(first))
     else:
         failure = CommandError(crash("Unexpected error", error))
     failure.__cause__ = error
@@ -95,12 +90,16 @@ def _next_step(error: ModelError, model: Model | None) -> str:
     return _NEXT_STEP[error.kind]
 
 
+def warn(message: str, output: Output) -> None:
+    output.stderr.write(f"uaifx: {one_line(message)}\n")
+
+
 def report(
     error: CommandError, output: Output, *, as_json: bool = False, verbose: bool = False
 ) -> None:
     if verbose and error.__cause__ is not None:
         output.stderr.write(visible("".join(traceback.format_exception(error.__cause__))))
-    output.stderr.write(f"uaifx: {one_line(str(error))}\n")
+    warn(str(error), output)
     if as_json and error.in_json:
         line = {"type": "error", "kind": error.kind, "message": str(error), "outcome": "failed"}
         output.stdout.write(json_line(line | error.details))

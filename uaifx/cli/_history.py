@@ -2,13 +2,16 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from uaifx.llm import Message, StorageError, dump_history, load_history
 
 from ._errors import CommandError, UsageError
+
+if os.name == "posix":
+    import fcntl
 
 
 class HistoryFile:
@@ -33,6 +36,30 @@ class HistoryFile:
                 f"Cannot load --history {name}: {str(error).rstrip('.')}. "
                 "It is unchanged; repair it or name another file."
             ) from None
+
+    @classmethod
+    def temporary(cls) -> "HistoryFile":
+        fd, name = tempfile.mkstemp(prefix="uaifx-", suffix=".json")
+        os.close(fd)
+        return cls(name)
+
+    @property
+    def path(self) -> str:
+        return str(self._path)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep other processes from resuming it, which would run its approved calls twice."""
+        with self._path.open("rb") as file:
+            try:
+                if os.name == "posix":
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_free = self._read() == self._known
+            except BlockingIOError:
+                is_free = False
+            if not is_free:
+                raise UsageError(f"Another command is using {self._path}. Try again after it.")
+            yield
 
     def save(self, history: Sequence[Message]) -> None:
         """Replace the file in one step, with one that only its owner can read."""

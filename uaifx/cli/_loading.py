@@ -1,4 +1,4 @@
-"""Finds what `--tools` and `--env` name."""
+"""Finds what `--tools`, `--env`, `--plugin` and `--middleware` name."""
 
 import functools
 import importlib
@@ -6,23 +6,28 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 from uaifx.effect import Layer
-from uaifx.tools import DuplicateToolName, Tool, Toolkit
+from uaifx.tools import Tool, Toolkit
 
 from ._errors import UsageError, crash
 
 
-def load_toolkit(specs: Iterable[str]) -> Toolkit[Any]:
-    tools = [tool for spec in specs for tool in _tools_in(_load("--tools", spec, _is_tools), spec)]
+def load_tools(spec: str) -> list[Tool[Any]]:
+    return _tools_in(_load("--tools", spec, _is_tools), spec)
+
+
+def load_plugin(kind: Literal["tools", "middleware"], name: str) -> Any:
+    from uaifx.integrations import plugins
+
     try:
-        return Toolkit.make(*tools)
-    except DuplicateToolName as error:
-        raise UsageError(str(error)) from None
+        return plugins.load_tools(name) if kind == "tools" else plugins.load_middleware(name)
+    except plugins.PluginError as error:
+        raise UsageError(str(error)) from error
 
 
 def load_layer(spec: str) -> Layer[Any, Any]:

@@ -9,13 +9,16 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from uaifx.effect import leaves
+
 from ._arguments import parse
-from ._errors import CommandError, Stopped, as_command_error, leaves, report
+from ._errors import CommandError, Stopped, as_command_error, report
 from ._output import Output
 from ._text import visible
 
 _LAST_WORDS_SECONDS = 1.0
 _BROKEN_PIPE = 141
+_SDK_LOGGERS = ("mcp", "client")  # the SDK's session logs under the second
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -72,3 +75,7 @@ def _route_log(output: Output, verbose: bool) -> None:
     logger = logging.getLogger("uaifx")
     logger.propagate = False
     logger.addHandler(_LogHandler(output) if verbose else logging.NullHandler())
+    # These quote a server as it is, keys included. What failed reaches us as an error anyway.
+    for name in _SDK_LOGGERS:
+        logging.getLogger(name).propagate = False
+        logging.getLogger(name).addHandler(logging.NullHandler())

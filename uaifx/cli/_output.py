@@ -6,7 +6,8 @@ import select
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 import trio
 
@@ -45,6 +46,9 @@ class Output:
         self._queue: deque[tuple[int, bytes]] = deque()
         self._unwritten = 0
         self._changed = threading.Condition()
+        self._held: list[tuple[int, bytes]] | None = None
+        self._held_bytes = 0
+        self._released = trio.Event()
 
         # If a standard stream was closed, the next file to be opened would take its place.
         while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -58,6 +62,12 @@ class Output:
 
     async def drain(self, backlog: int = _BACKLOG_BYTES) -> None:
         """Wait until at most `backlog` bytes are unwritten. Cancelling it loses nothing."""
+        while self._held_bytes > backlog:
+            await self._released.wait()
+        await self.written(backlog)
+
+    async def written(self, backlog: int = 0) -> None:
+        """As `drain`, but not counting what `reserved` holds back."""
         if self._unwritten > backlog:
             await trio.to_thread.run_sync(self.wait, backlog, abandon_on_cancel=True)
 
@@ -65,7 +75,30 @@ class Output:
         with self._changed:
             self._changed.wait_for(lambda: self._unwritten <= backlog, timeout)
 
+    @contextmanager
+    def reserved(self) -> Iterator[Sink]:
+        """Only the sink that this gives reaches the terminal. The rest follows after the block."""
+        held = self._held = []
+        self._released = trio.Event()
+        try:
+            with redirect_stdout(self.stderr), redirect_stderr(self.stderr):
+                yield Sink(2, self.stderr.encoding, self._enqueue)
+        finally:
+            with self._changed:
+                self._held, self._held_bytes = None, 0
+                for fd, data in held:
+                    self._enqueue(fd, data)
+            self._released.set()
+
     def _send(self, fd: int, data: bytes) -> None:
+        with self._changed:
+            if self._held is not None and os.isatty(fd):
+                self._held.append((fd, data))
+                self._held_bytes += len(data)
+            else:
+                self._enqueue(fd, data)
+
+    def _enqueue(self, fd: int, data: bytes) -> None:
         with self._changed:
             self._queue.append((fd, data))
             self._unwritten += len(data)

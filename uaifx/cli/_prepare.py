@@ -7,10 +7,10 @@ from uaifx.wire import Prepared
 
 from ._history import HistoryFile
 from ._input import read_prompt
-from ._loading import load_toolkit
 from ._models import Embedded, build_request, choose_model
 from ._output import Output
 from ._text import json_line, one_line, readable_json
+from ._toolset import load_toolset
 
 
 def main(args: Namespace, output: Output) -> int:
@@ -19,7 +19,8 @@ def main(args: Namespace, output: Output) -> int:
         chosen = model(f"openai-compatible:{chosen.spec}", base_url="http://127.0.0.1/v1")
     history = () if args.history is None else HistoryFile(args.history, read_only=True).loaded
     prompt = None if args.prompt is None and history else read_prompt(args.prompt or "", "prepare")
-    request = build_request(args, chosen, history, prompt).evolve(tools=load_toolkit(args.tools))
+    toolkit = load_toolset(args).listed(output)
+    request = build_request(args, chosen, history, prompt).evolve(tools=toolkit)
     prepared = Client().prepare(request)
     output.stdout.write(_as_json(prepared) if args.json else _for_a_person(prepared))
     return 0

@@ -1,8 +1,8 @@
 """The terminal: lasting lines, streamed text, and a live area below them."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import TextIO, cast
 
 import trio
@@ -39,6 +39,7 @@ class Screen:
         self._live: Live | None = None
         self._mid_line: set[Sink] = set()
         self._aside_style = ""
+        self._is_reserved = False
         self._one_place = os.path.sameopenfile(output.stdout.fileno(), output.stderr.fileno())
 
     @asynccontextmanager
@@ -54,6 +55,18 @@ class Screen:
                     nursery.cancel_scope.cancel()
         finally:
             self.settle()
+
+    @contextmanager
+    def reserved(self) -> Iterator[Sink]:
+        """The terminal, for a question. Nothing else moves on it until the block ends."""
+        status = self._status
+        self.settle()
+        self._status, self._is_reserved = status, True
+        try:
+            with self.output.reserved() as terminal:
+                yield terminal
+        finally:
+            self._is_reserved = False
 
     def line(self, text: str, style: str = "", indent: int = 0) -> None:
         """A line on stderr that stays."""
@@ -114,7 +127,7 @@ class Screen:
         while True:
             await trio.sleep(_FRAME_SECONDS)
             await self.output.drain(0)
-            if not self._status or self._mid_line:
+            if not self._status or self._mid_line or self._is_reserved:
                 continue
             if self._live is None:
                 self._live = Live(console=self.console, auto_refresh=False, transient=True)

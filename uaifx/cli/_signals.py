@@ -4,11 +4,14 @@ import signal
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar
 
 import trio
 
 from ._errors import Stopped
 from ._output import Output
+
+T = TypeVar("T")
 
 _SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _STUCK_SECONDS = 0.2
@@ -55,10 +58,10 @@ class Signals:
             self._token.run_sync_soon(function, *args)
 
 
-def run_until_signal(work: Callable[[Signals], Awaitable[int]], output: Output) -> int:
+def run_until_signal(work: Callable[[Signals], Awaitable[T]], output: Output) -> T:
     """Run `work` under Trio. A signal cancels it, lets it clean up, and then raises `Stopped`."""
 
-    async def supervise() -> int:
+    async def supervise() -> T:
         signals = Signals()
         output.on_failure = lambda: signals._soon(signals._scope.cancel)
         with ExitStack() as handlers, signals._scope:
@@ -66,9 +69,9 @@ def run_until_signal(work: Callable[[Signals], Awaitable[int]], output: Output) 
                 if signal.getsignal(signum) is not signal.SIG_IGN:  # as under nohup
                     previous = signal.signal(signum, signals._receive)
                     handlers.callback(signal.signal, signum, previous)
-            status = await work(signals)
+            result = await work(signals)
             await trio.lowlevel.checkpoint()
-            return status
+            return result
         raise Stopped(signals._stopped_by)
 
     return trio.run(supervise)

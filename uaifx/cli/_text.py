@@ -3,16 +3,11 @@
 import json
 import re
 
-# Controls other than tab and newline, bidi embeddings, overrides and isolates, and surrogates.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from uaifx.encoding import visible
 
+__all__ = ["json_line", "one_line", "readable_json", "visible"]
 
-def visible(text: str) -> str:
-    """Spell out what a terminal would act on, and drop carriage returns.
-
-    It keeps no state, so it does not matter where a stream was split.
-    """
-    return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 def one_line(text: str, limit: int | None = None) -> str:
@@ -29,4 +24,8 @@ def json_line(value: object) -> str:
 def readable_json(value: object, indent: int | None = None) -> str:
     """JSON for people. It is safe to show, and still valid."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return _NOT_ASCII.sub(lambda found: _inert(found[0]), text)
+
+
+def _inert(char: str) -> str:
+    return char if visible(char) == char else json.dumps(char)[1:-1]

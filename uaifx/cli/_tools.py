@@ -8,15 +8,16 @@ from uaifx.llm import JsonObject
 from uaifx.tools import AnyTool, InteractionTool, LocalTool, ProviderTool
 
 from ._errors import UsageError
-from ._loading import load_toolkit
 from ._output import Output
 from ._text import json_line, one_line, readable_json, visible
+from ._toolset import load_toolset
 
 
 def main(args: Namespace, output: Output) -> int:
-    if not (specs := [*args.specs, *args.tools]):
+    args.tools = [*args.specs, *args.tools]
+    if not (args.tools or args.plugin or args.mcp or args.shell):
         raise UsageError("Name the tools to list, as in `uaifx tools uaifx.cli.demo:toolkit`.")
-    entries = [_entry(tool) for tool in load_toolkit(specs).values()]
+    entries = [_entry(tool) for tool in load_toolset(args).listed(output).values()]
     output.stdout.write(
         "".join(map(json_line, entries)) if args.json else "\n".join(map(_paragraph, entries))
     )

@@ -33,8 +33,8 @@ _WAITING = "waiting for the model"
 class View(Protocol):
     def start(self) -> None: ...
     def show(self, event: AgentEvent) -> None: ...
-    def finish(self, state: AgentState) -> None:
-        """Called however the run ended."""
+    def finish(self, state: AgentState, resume: list[str] | None) -> None:
+        """Called however the run ended. `resume` is the command that takes its answers."""
 
 
 class JsonView:
@@ -47,9 +47,10 @@ class JsonView:
     def show(self, event: AgentEvent) -> None:
         self._stdout.write(json_line(event_json(event, trusted=True)))
 
-    def finish(self, state: AgentState) -> None:
+    def finish(self, state: AgentState, resume: list[str] | None) -> None:
         if state.outcome != "failed":  # then the error's own line follows
-            self._stdout.write(json_line(result_json(state, trusted=True)))
+            record = result_json(state, trusted=True)
+            self._stdout.write(json_line(record | {"resume": resume} if resume else record))
 
 
 class PersonView:
@@ -97,7 +98,7 @@ class PersonView:
                 self._show_result(result, 0)
                 self._show_running()
 
-    def finish(self, state: AgentState) -> None:
+    def finish(self, state: AgentState, resume: list[str] | None) -> None:
         screen = self._screen
         screen.aside(self._take_held())
         screen.settle()

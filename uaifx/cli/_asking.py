@@ -1,0 +1,148 @@
+"""Puts a run's questions to the person at the terminal, one at a time."""
+
+import os
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import trio
+
+from uaifx.effect import Env, open_plain_nursery
+from uaifx.llm import Json, decode_json
+from uaifx.tools import Approver, Asked, ToolValidationError
+
+from ._output import Output, Sink
+from ._question_text import question_rows
+from ._screen import Screen
+from ._text import one_line
+
+if os.name == "posix":
+    from . import _keyboard
+
+# A key that was pressed before the question could be seen may still be on its way.
+_SETTLE_SECONDS = 0.25
+_NO = re.compile(r"no?(?:[\s,.:;]+(?P<reason>.*))?", re.IGNORECASE)
+
+
+def can_ask(output: Output) -> bool:
+    return os.name == "posix" and os.isatty(0) and output.stderr.isatty()
+
+
+@asynccontextmanager
+async def asking(env: Env[Any], screen: Screen) -> AsyncIterator[Env[Any]]:
+    """Runs in the environment that this gives ask at the terminal. Without one they suspend."""
+    if not can_ask(screen.output):
+        yield env
+        return
+    send, questions = trio.open_memory_channel[Asked](0)
+    async with open_plain_nursery() as nursery:
+        nursery.start_soon(_ask_each, questions, screen)
+        try:
+            yield env.with_policy(Approver(send))
+        finally:
+            nursery.cancel_scope.cancel()
+
+
+async def _ask_each(questions: trio.MemoryReceiveChannel[Asked], screen: Screen) -> None:
+    with questions:  # once it is closed, the remaining questions suspend the run
+        async for asked in questions:
+            if not (_keyboard.is_ours() and await _ask(asked, screen)):
+                asked.defer()
+                return
+
+
+async def _ask(asked: Asked, screen: Screen) -> bool:
+    """Gives False at the end of the input."""
+    with screen.reserved() as terminal:
+        prompt = _Prompt(asked, screen, terminal)
+        async with open_plain_nursery() as nursery:
+
+            async def until_closed() -> None:
+                await asked.closed.wait()
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(until_closed)
+            try:
+                await prompt.ask()
+            except EOFError:
+                nursery.cancel_scope.cancel()
+                return False
+            return True
+        _keyboard.discard_typed()
+        terminal.write("The call has ended, so it needs no answer.\n")
+    return True
+
+
+class _Prompt:
+    def __init__(self, asked: Asked, screen: Screen, terminal: Sink) -> None:
+        self._asked = asked
+        self._question = asked.question
+        self._screen = screen
+        self._terminal = terminal
+
+    async def ask(self) -> None:
+        await self._show()
+        is_approval = self._question.kind == "approval"
+        while not self._asked.closed.is_set():
+            await (self._take_verdict() if is_approval else self._take_answer())
+
+    async def _show(self) -> None:
+        """A screenful at a time, so that no part of it scrolls by unseen."""
+        width, height = os.get_terminal_size(self._terminal.fileno())
+        rows = question_rows(self._question, width or 80, ascii_only=not self._screen.is_unicode)
+        page = max((height or 24) - 2, 1)
+        for start in range(0, len(rows), page):
+            if start and self._refuses(
+                await self._input(f"{len(rows) - start} more rows. Enter: go on, n: refuse. ")
+            ):
+                return
+            self._terminal.write("".join(f"{row}\n" for row in rows[start : start + page]))
+        await self._screen.output.written()
+        await trio.sleep(_SETTLE_SECONDS)
+
+    async def _take_verdict(self) -> None:
+        line = await self._input(f"Allow {one_line(self._question.call.name)}? [y/n] ")
+        if line.strip().lower() in ("y", "yes"):
+            self._asked.reply(self._question.approve())
+        elif not self._refuses(line):
+            self._terminal.write("Type y to allow it, or n and perhaps a reason.\n")
+
+    async def _take_answer(self) -> None:
+        if not (line := await self._input("Answer: ")).strip():
+            return
+        readings: list[Json] = [line]
+        if (self._question.answer_schema or {}).get("type") != "string":
+            with suppress(ValueError):
+                readings.insert(0, decode_json(line))
+        errors = []
+        for value in readings:
+            try:
+                self._asked.reply(self._question.answer(value))
+                return
+            except ToolValidationError as error:
+                errors.append(str(error))
+        self._terminal.write(one_line(errors[0]) + "\n")
+
+    def _refuses(self, line: str) -> bool:
+        if no := _NO.fullmatch(line.strip()):
+            self._asked.reply(self._question.deny(no["reason"] or None))
+        return bool(no)
+
+    async def _input(self, prompt: str) -> str:
+        while True:
+            await self._screen.output.written()
+            _keyboard.discard_typed()
+            self._terminal.write(prompt)
+            line = None
+            try:
+                line = await _keyboard.read_line()
+            except _keyboard.UnusableLine as error:
+                self._terminal.write(f"\n{error}")
+                continue
+            finally:
+                if line is None:
+                    self._terminal.write("\n")
+            if line is None:
+                raise EOFError
+            return line

@@ -1,0 +1,93 @@
+"""What one process prints of a suspended run, and how the next one reads the answers."""
+
+import os
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from uaifx.agents import open_questions
+from uaifx.llm import Message, decode_json
+from uaifx.tools import Answer, Question
+
+from ._arguments import parse
+from ._errors import UsageError
+from ._question_text import question_rows
+from ._text import visible
+
+_NOT_REPEATED = ("command", "prompt", "history", "approve", "deny", "answer")
+_WIDTH = 80
+
+
+def read_answers(args: Namespace, history: Sequence[Message]) -> list[Answer]:
+    waiting = {question.id: question for question in open_questions(history)}
+    answers = []
+    for flag in ("approve", "deny", "answer"):
+        for word in getattr(args, flag):
+            id, _, rest = (word, "", "") if flag == "approve" else word.partition("=")
+            if (question := waiting.pop(id, None)) is None:
+                raise UsageError(
+                    f"--{flag} {id}: no open question has this id, or it is answered twice. "
+                    "Leave out the answers to see what is open."
+                )
+            try:
+                answers.append(_answer(question, flag, rest))
+            except ValueError as error:
+                raise UsageError(f"--{flag} {id}: {error}") from None
+    return answers
+
+
+def _answer(question: Question, flag: str, text: str) -> Answer:
+    if flag == "deny":
+        return question.deny(text or None)
+    if flag != (fitting := "approve" if question.kind == "approval" else "answer"):
+        raise ValueError(f"this is an {question.kind}. Use --{fitting} or --deny.")
+    if flag == "approve":
+        return question.approve()
+    try:
+        value = decode_json(text)
+    except ValueError:
+        raise ValueError("""write ID=JSON, with text in quotes, as in ID='"yes"'.""") from None
+    return question.answer(value)
+
+
+def resume_command(args: Namespace, history: str) -> list[str]:
+    """`uaifx run` with the options of this command, since tools and policy are not saved."""
+    words = [*_program(), "run"]
+    for name, default in vars(parse(["run", "-"])).items():
+        if name in _NOT_REPEATED or (value := getattr(args, name, default)) == default:
+            continue
+        flag = "--" + name.replace("_", "-")
+        if name == "base_url" and ("@" in value or "?" in value):
+            value = "YOUR_BASE_URL"  # it may hold a key, and this goes to logs
+        for one in value if isinstance(value, list) else [value]:
+            words += _option(flag, one)
+    return [*words, "--history", history]
+
+
+def _option(flag: str, value: object) -> list[str]:
+    if value is True:
+        return [flag]
+    return [f"{flag}={value}"] if str(value).startswith("-") else [flag, str(value)]
+
+
+def describe(questions: Sequence[Question], command: Sequence[str], *, ascii_only: bool) -> str:
+    rows = []
+    for question in questions:
+        is_approval = question.kind == "approval"
+        yes = ["--approve", question.id] if is_approval else ["--answer", f"{question.id}=JSON"]
+        rows += [
+            "",
+            *question_rows(question, _WIDTH, ascii_only=ascii_only),
+            "To allow it:" if is_approval else "To answer it:",
+            f"  {shlex.join([*command, *yes])}",
+            f"To refuse, end that with: {shlex.join(['--deny', question.id])}",
+        ]
+    return visible("\n".join(rows)) + "\n\n"
+
+
+def _program() -> list[str]:
+    if os.path.basename(started := sys.argv[0]) != "uaifx":
+        return [sys.executable, "-m", "uaifx"]
+    return ["uaifx" if shutil.which("uaifx") == started else started]
