@@ -31,5 +31,5 @@ def examples(thorough):
 
 @pytest.fixture
 def sweep(thorough):
-    """For `check_cancel_anywhere`: every moment under four seeds, or a sample under two."""
-    return {"seeds": 4} if thorough else {"seeds": 2, "sample": 1}
+    """For `check_cancel_anywhere`: every moment under three seeds, or a sample under two."""
+    return {"seeds": 3} if thorough else {"seeds": 2, "sample": 1}

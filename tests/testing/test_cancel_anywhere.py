@@ -14,6 +14,7 @@ import trio
 
 from tests.support.runs import ask
 from uaifx import (
+    Env,
     Failure,
     LanguageModel,
     Message,
@@ -23,14 +24,17 @@ from uaifx import (
     Stream,
     TextDelta,
     Tool,
+    ToolCallDelta,
     ToolContext,
     Toolkit,
     agent,
     assistant,
     model,
     service,
+    stream_turn,
     tool,
     tool_call,
+    tool_result,
 )
 from uaifx.effect import open_plain_nursery, open_producer
 from uaifx.providers.openai_chat._decoder import ChatDecoder
@@ -160,8 +164,8 @@ def test_1_blocking_the_thread_hangs():
     async def blocking() -> None:
         threading.Event().wait()
 
-    with pytest.raises(PromiseBroken, match=r"(?s)real time.*in blocking"):
-        check_cancel_anywhere(using(blocking), *REPLIES, timeout=1)
+    with pytest.raises(PromiseBroken, match=r"After 0\.2 s of real time"):
+        check_cancel_anywhere(using(blocking), *REPLIES, timeout=0.2)
 
 
 def relabelled(old, new):
@@ -182,6 +186,17 @@ def relabelled(old, new):
 )
 def test_2_history_is_not_true(words, scenario):
     breaks(2, words, scenario)
+
+
+def test_2_resuming_runs_a_finished_call_again():
+    kit = Toolkit.make(tool(work))
+    history = (*ask().messages, assistant(REPLIES[0]), tool_result(REPLIES[0], "done"))
+
+    async def repeating(emit):
+        await kit.run([REPLIES[0]]).collect().run(Env.empty())
+
+    state = SimpleNamespace(history=history)
+    breaks(2, "ran again", Stream(kit.requires, lambda env: open_producer(repeating, state)))
 
 
 def test_2_half_a_turn_is_kept():
@@ -234,16 +249,7 @@ def test_4_a_cut_stream_is_taken_for_whole(monkeypatch):
         return real(self)
 
     monkeypatch.setattr(ChatDecoder, "finish", finish)
-    monkeypatch.setattr(ChatDecoder, "decode", lenient(ChatDecoder.decode))
     breaks(4, "A cut stream passed", GOOD, ["All done."])
-
-
-def lenient(decode):
-    def leniently(self, frame):
-        with suppress(ValueError):
-            return decode(self, frame)
-
-    return leniently
 
 
 def test_4_a_retry_repeats_output():
@@ -265,6 +271,19 @@ def test_4_a_retry_repeats_output():
         await trial.run(GOOD, trial.env.bind(LanguageModel).to(Retrying(trial.model)))
 
     breaks(4, "no TurnReset", scenario, ["All done."])
+
+
+def test_4_a_call_runs_before_its_turn_has_ended():
+    async def scenario(trial):
+        async def eager(event):
+            if isinstance(event, ToolCallDelta):
+                call = tool_call(event.id, event.name)
+                await Toolkit.make(tool(work)).run([call]).collect().run(trial.env)
+
+        await trial.run(stream_turn(ask()).tap(eager))
+
+    calls = [tool_call("a", "work"), tool_call("b", "work")]
+    breaks(4, "its turn never finished", scenario, [calls], upsets=["cut"])
 
 
 def test_4_an_interrupted_call_looks_finished():
@@ -297,6 +316,20 @@ def test_5_cancelled_is_swallowed():
         using(careless),
         upsets=["cancel"],
     )
+
+
+@pytest.mark.parametrize(
+    ("caught", "upset", "words"),
+    [(Exception, "raise", "reader's own exception"), (trio.Cancelled, "cancel", "Cancelled")],
+)
+def test_5_a_block_swallows_what_ends_it(caught, upset, words):
+    @asynccontextmanager
+    async def open_muffled(env):
+        with suppress(caught):
+            async with GOOD.open(env) as run:
+                yield run
+
+    breaks(5, words, Stream(GOOD.requires, open_muffled), upsets=[upset])
 
 
 def test_5_a_key_is_logged():

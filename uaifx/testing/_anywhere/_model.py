@@ -1,7 +1,8 @@
 """A trial's model: the real `Client`, a faulty network and a script, with a record of each turn."""
 
+import functools
 import random
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 
@@ -35,6 +36,7 @@ _KEY = "sk-cancel-anywhere-0123456789"
 _MODEL = attrs.evolve(ScriptedServer.model, api_key=Secret(_KEY))
 _MIN_KEY_CHARS = 8
 _FAULT_RATE = 0.25
+_MID_STREAM: dict[str, Callable[[int], Fault]] = {"reset": Reset, "cut": Cut, "hang": Stall}
 _SPARE = Turn(assistant("Done."))
 _FILLER = delta_chunk(TextDelta("more "))
 
@@ -163,19 +165,20 @@ class _Server(httpx.AsyncBaseTransport):
         if "x-asking" not in request.headers:
             return self._serve(Asking(Request(_MODEL)), _SPARE, None)
         asking = self._askings[int(request.headers["x-asking"])]
-        healthy = httpx.MockTransport(lambda _: self._serve(asking, *self._answer(asking.request)))
-        return await FaultyTransport(healthy, self._fault()).handle_async_request(request)
-
-    def _fault(self) -> Fault | None:
-        fault, plan = next(self._random), self._referee.plan
-        if (upset := self._referee.due("request")) is None:
-            return fault
-        # Seed 0 strikes just after the first event, where a retry would repeat it.
-        at = random.Random(str(plan)).randrange(300) if plan.seed else 100
+        fault, upset = next(self._random), self._referee.due("request")
+        answer = functools.cache(lambda: self._answer(asking.request))  # only if it gets through
         if upset in ("429", "401"):
-            return Refuse(int(upset), message=f"No, says the holder of {_KEY}.")
-        faults: dict[str, Fault] = {"reset": Reset(at), "cut": Cut(at), "hang": Stall(at)}
-        return faults[upset]
+            fault = Refuse(int(upset), message=f"No, says the holder of {_KEY}.")
+        elif upset is not None:
+            fault = _MID_STREAM[upset](self._byte_to_strike(response_for(*answer()).chunks))
+        healthy = httpx.MockTransport(lambda _: self._serve(asking, *answer()))
+        return await FaultyTransport(healthy, fault).handle_async_request(request)
+
+    def _byte_to_strike(self, chunks: Sequence[bytes]) -> int:
+        """With seed 0 it lies just after the first event, which a retry would then repeat."""
+        if (plan := self._referee.plan).seed == 0:
+            return sum(map(len, chunks[:1]))
+        return random.Random(repr(plan)).randint(0, sum(map(len, chunks)))
 
     def _answer(self, request: Request) -> tuple[Turn, Exception | None]:
         """A retry gets the same reply, so that faults do not use up the script."""

@@ -2,13 +2,12 @@
 
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import trio
 
 from uaifx.agents import AgentEvent
-from uaifx.effect import Events, MissingRequirement, open_plain_nursery
+from uaifx.effect import Events, MissingRequirement
 from uaifx.llm import Message, ModelError, ToolCallDelta, ToolResult, TurnReset
 from uaifx.tools import ToolContext, ToolOutput, ToolProgress
 
@@ -34,7 +33,7 @@ class Reading:
         self._announced: list[tuple[int, ToolResult]] = []
         self._hearing: Asking | None = None
         self._raised: InjectedFailure | None = None
-        self._reached_end = False
+        self._reached_end = self._left = False
         self.events: Events[Any, Any] | None = None
 
     async def read(self, events: Events[Any, Any], scope: trio.CancelScope) -> None:
@@ -44,6 +43,7 @@ class Reading:
             self._hear(event, history_of(events.state))
             match self._referee.due("event"):
                 case "stop":
+                    self._left = True
                     return
                 case "raise":
                     self._raised = InjectedFailure("The check made the reader fail.")
@@ -110,18 +110,15 @@ class Reading:
             self._referee.report(3, f"{who} ran {limit:,} events ahead of a stalled reader.")
 
         async def repeat(ctx: ToolContext[Any]) -> None:
-            with suppress(trio.ClosedResourceError):  # the call has ended
-                for _ in flood(f"The tool {ctx.call.name}"):
-                    await ctx.emit(event)
+            for _ in flood(f"The tool {ctx.call.name}"):
+                await ctx.emit(event)
 
-        async with open_plain_nursery() as nursery:
-            if source := self._model.source.get(id(event)):
-                source.flood = flood("The model")
-            elif not isinstance(event, AgentEvent):
-                for ctx in [ctx for ctx in running if ctx.call.id == call_id][-1:]:
-                    nursery.start_soon(repeat, ctx)
-            await trio.sleep(_STALL_SECONDS)
-            nursery.cancel_scope.cancel()
+        if source := self._model.source.get(id(event)):
+            source.flood = flood("The model")
+        elif not isinstance(event, AgentEvent):
+            for ctx in [ctx for ctx in running if ctx.call.id == call_id][-1:]:
+                ctx.nursery.start_soon(repeat, ctx)  # so that it ends with the call
+        await trio.sleep(_STALL_SECONDS)
 
     def _judge_error(
         self, error: Exception | None, expected: tuple[type[Exception], ...]
@@ -141,10 +138,12 @@ class Reading:
         self, state: object, error: Exception | None, scope: trio.CancelScope
     ) -> Findings:
         outcome = getattr(state, "outcome", "unknown")
-        if not self._reached_end or error is not None or scope.cancelled_caught:
+        if error is not None or scope.cancelled_caught or self._left:
             return
-        if outcome in (None, "cancelled") and scope.cancel_called:
-            yield 5, "The run was cancelled, but its events ended without trio.Cancelled."
+        if scope.cancel_called and (not self._reached_end or outcome in (None, "cancelled")):
+            yield 5, "The run was cancelled, but its block ended without trio.Cancelled."
+        if not self._reached_end:
+            return
         if outcome in (None, "failed"):
             yield 4, f"The events ended without an error, but the outcome is {outcome!r}."
         if outcome == "finished" and self._hearing is not None and self._hearing.failed:

@@ -62,7 +62,7 @@ def _fitting(schema: Json) -> st.SearchStrategy[Json]:
         case {"type": "array", "items": dict(items), **rest} if not rest:
             return st.lists(_fitting(items), max_size=_MAX_ITEMS)
         case {"type": "object", "properties": fields, "additionalProperties": False, **rest}:
-            required = rest.pop("required", ())
+            required: Json = rest.pop("required", ())
             if not rest and fields.keys() >= set(required):
                 return st.fixed_dictionaries(
                     {name: _fitting(fields[name]) for name in required},
