@@ -17,6 +17,7 @@ from tests.integrations.temporal.support import (
     histories,
     raw,
     serving,
+    until,
     with_sdk,
 )
 from tests.support.chat import calls, says
@@ -58,7 +59,8 @@ pytestmark = pytest.mark.real_model
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with dev_server(tmp_path_factory.mktemp("temporal")) as address:
+    setting = "system.enableActivityEagerExecution=true"  # for speed
+    with dev_server(tmp_path_factory.mktemp("temporal"), setting) as address:
         yield address
 
 
@@ -243,6 +245,15 @@ async def test_cancelling_a_run_cancels_its_tool(either_server):
     assert ends == {"workflow_execution_canceled_event_attributes"}
 
 
+async def test_cancelling_a_run_that_no_worker_has_seen(server):
+    scripted = ScriptedModel("Hello.")
+    async with connected(server) as temporal:
+        run = await temporal.start("a", "Go.")
+        await run.cancel()
+        async with temporal.serve(durable("a", REQUEST), scripted.env):
+            assert ((await run.result()).outcome, scripted.requests) == ("cancelled", [])
+
+
 async def test_cancelling_a_run_stops_its_model(server):
     provider = MemoryServer([says("Hm")[0], 1000])
     async with (
@@ -250,8 +261,7 @@ async def test_cancelling_a_run_stops_its_model(server):
         serving(server, client.env, request=provider.request(messages=[])) as temporal,
     ):
         run = await temporal.start("a", "Go.")
-        while not provider.open:  # noqa: ASYNC110
-            await trio.sleep(0.05)
+        await until(lambda: provider.open)
         await run.cancel()
         state = await run.result()
         assert (state.outcome, state.history, provider.open) == ("cancelled", (user("Go."),), 0)
@@ -313,8 +323,7 @@ async def test_a_worker_that_cannot_wait_reports_its_calls(server, how):
         with trio.CancelScope() as scope:
             try:
                 async with temporal.serve(agents, scripted.env, drain=0 if "dr" in how else 1000):
-                    while len(tools.effects) < 2:  # noqa: ASYNC110
-                        await trio.sleep(0.05)
+                    await until(lambda: len(tools.effects) == 2)
                     if how == "raised":
                         raise KeyError
                     if how == "cancelled":
@@ -433,6 +442,13 @@ async def test_mistakes_of_callers(server):
         await temporal.attach("taken")
 
 
+async def test_a_worker_that_cannot_work_raises(server):
+    async with connected(server, namespace="missing") as temporal:
+        with pytest.raises(DurableError, match="missing"):
+            async with temporal.serve(durable("a", REQUEST), ScriptedModel().env):
+                await trio.sleep_forever()
+
+
 async def test_500_turns(server):
     @tool
     async def page(number: int) -> str:
@@ -464,7 +480,7 @@ async def test_500_turns(server):
     assert len(raw(found)) < 1.5 * size
 
 
-async def test_large_values_are_held_in_parts_until_the_run_ends(server):
+async def test_large_values(server):
     def image(seed, size):
         return Image(random.Random(seed).randbytes(size), "image/png")
 
@@ -472,28 +488,34 @@ async def test_large_values_are_held_in_parts_until_the_run_ends(server):
     async def photograph() -> Image:
         return image(1, 20 * 2**20)
 
-    async def open_parts(sdk):
-        return (await sdk.count_workflows(query)).count
-
-    query = "WorkflowType = 'uaifx.part' AND ExecutionStatus = 'Running'"
     prompt, essay = user("Compare.", image(2, 3 * 2**20)), "é" * 1_500_000
     scripted = ScriptedModel([tool_call("1", "photograph"), tool_call("2", "essay")], essay)
     kit = Toolkit.make(photograph, Tool.interaction("essay"))
     async with serving(server, scripted.env, kit) as temporal:
         run = await temporal.start("a", prompt)
-        question = await first(Question, run)
-        await trio.sleep(3)  # past the parts' first check
-        assert await with_sdk(server, open_parts) >= 5
-        await run.answer(question.answer(essay))
+        await run.answer((await first(Question, run)).answer(essay))
         state = await run.result()
-        while await with_sdk(server, open_parts):  # noqa: ASYNC110
-            await trio.sleep(1)
-        assert (await (await temporal.attach(run.id)).state()).history == state.history
     photo, answer = state.history[2].tool_results
     assert scripted.requests[-1].messages == state.history[:-1]
     assert (state.history[0], photo.attachments) == (prompt, (image(1, 20 * 2**20),))
     assert state.text == answer.value == essay
     assert len(raw(await histories(server, run))) < 50_000
+
+
+async def test_a_part_stays_open_as_long_as_its_run(cramped_server):
+    async def open_parts(sdk):
+        query = "WorkflowType = 'uaifx.part' AND ExecutionStatus = 'Running'"
+        return (await sdk.count_workflows(query)).count
+
+    env, prompt = ScriptedModel(tool_call("1", "age")).env, "long " * 100_000
+    async with serving(cramped_server, env, Tools().kit) as temporal:
+        run = await temporal.start("a", prompt)
+        await trio.sleep(4)  # past its first check
+        assert await with_sdk(cramped_server, open_parts) == 1
+        await run.cancel()
+        while await with_sdk(cramped_server, open_parts):  # noqa: ASYNC110
+            await trio.sleep(0.5)
+        assert (await run.result()).history[0] == user(prompt)
 
 
 async def test_a_payload_codec_covers_everything(server):

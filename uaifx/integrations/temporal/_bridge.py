@@ -82,7 +82,7 @@ async def open_asyncio_thread() -> AsyncIterator[AsyncioThread]:
 
 
 class TrioTasks:
-    """Lets asyncio code run tasks in `nursery`. They are stopped, never abandoned."""
+    """Lets asyncio code run tasks in `nursery`. Only their own `stop` scope cancels them."""
 
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
@@ -101,7 +101,8 @@ class TrioTasks:
             if self._stopped:
                 stop.cancel()
             try:
-                result.set_result(await work(stop))
+                with trio.CancelScope(shield=True):
+                    result.set_result(await work(stop))
             except Exception as error:
                 result.set_exception(error)
             finally:

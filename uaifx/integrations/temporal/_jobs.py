@@ -1,6 +1,6 @@
 """What a worker does for an activity: one model turn or one tool call, on Trio.
 
-A job always ends in a record. An exception would put its words into Temporal's history.
+A job that fails or is stopped ends in a record too, which says how far it got.
 """
 
 import itertools
@@ -13,7 +13,13 @@ import attrs
 import trio
 
 from uaifx.agents import Budget
-from uaifx.agents._decisions import any_spent, budgets_of, request_for_step, usage_within
+from uaifx.agents._decisions import (
+    any_spent,
+    budgets_of,
+    outcome_of_turn,
+    request_for_step,
+    usage_within,
+)
 from uaifx.effect import Env, service
 from uaifx.llm import LanguageModel, ModelError, Ok, ToolResult, Turn, Usage, complete_turn, to_json
 from uaifx.tools import AnyTool, LocalTool, ToolOutput, interrupted, not_started
@@ -68,9 +74,13 @@ class Jobs:
                 elif call := next((one for one in log.calls if one.job == job.serial), None):
                     await self._run_call(work, call, definition)
         except Exception as error:
+            if work.result is not None:  # the call may have begun, so it counts as lost
+                raise
             logger.error("Run %s failed", job.run.id, exc_info=error)
             work.report = Ended("failed", fault_of(error))
         if (turn := work.turn) is not None:
+            if outcome_of_turn(turn) is not None:
+                self._readers.pop(job.run.run_id, None)
             kinds = tuple(definition.toolkit.kinds.get(call.name, "") for call in turn.tool_calls)
             body = await self.temporal.store(job.run.id, to_json(turn))
             return Turned(body, turn.finish, kinds, definition.settings)

@@ -28,10 +28,11 @@ from ._workflow import WORKFLOWS, pack, unpack
 logger = logging.getLogger("uaifx.temporal")
 
 _HEARTBEAT = timedelta(seconds=0.5)  # a cancellation comes as the reply to one
-_REPORTING_SECONDS = 30.0
+_REPORTING_SECONDS = 15.0
 
 
 @asynccontextmanager
+@trio.lowlevel.enable_ki_protection
 async def open_worker(
     service: Service,
     definitions: Mapping[str, Definition],
@@ -41,25 +42,23 @@ async def open_worker(
 ) -> AsyncIterator[None]:
     stopping, stopped, life = trio.Event(), trio.Event(), trio.CancelScope(shield=True)
 
-    async def work(task_status: trio.TaskStatus[TrioTasks]) -> None:
+    async def work(activities: list[Callable[..., Any]]) -> None:
         # Shielded, since a job that was cancelled must still tell Temporal how far it got.
         try:
             with life, ThreadPoolExecutor(4, "uaifx.workflow") as threads:
+                make = functools.partial(_make_worker, service, activities, threads, max_jobs)
+                worker = await service.thread.run(make)
                 async with open_plain_nursery() as nursery:
-                    tasks = TrioTasks(nursery)
-                    activities = _activities(tasks, Jobs(service, definitions, env))
-                    make = functools.partial(_make_worker, service, activities, threads, max_jobs)
-                    worker = await service.thread.run(make)
                     nursery.start_soon(_run, service, worker)
-                    task_status.started(tasks)
                     await stopping.wait()
                     await service.thread.run(worker.shutdown)
         finally:
             stopped.set()
 
-    async with open_plain_nursery() as outer:
-        with trio.CancelScope(shield=True):
-            tasks: TrioTasks = await outer.start(work)
+    await trio.lowlevel.checkpoint()
+    async with open_plain_nursery() as nursery:
+        tasks = TrioTasks(nursery)
+        nursery.start_soon(work, _activities(tasks, Jobs(service, definitions, env)))
         try:
             yield
             stopping.set()
@@ -75,7 +74,7 @@ async def _run(service: Service, worker: Worker) -> None:
     try:
         await service.thread.run(worker.run)
     except RuntimeError as error:
-        raise DurableError(f"The Temporal worker failed: {error}") from error
+        raise DurableError(f"The Temporal worker failed: {error.__cause__ or error}") from error
 
 
 async def _make_worker(

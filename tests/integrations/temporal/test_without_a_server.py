@@ -1,0 +1,114 @@
+"""What can be checked with no Temporal server. The rest is in tests/real/test_temporal*.py."""
+
+import asyncio
+import base64
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import trio
+
+from tests.integrations.temporal.support import REQUEST, free_port
+from tests.support.runs import results
+from uaifx import MissingRequirement, StorageError, ToolContext, Toolkit, tool
+from uaifx.integrations.temporal import DurableError, connect, durable
+from uaifx.testing import ScriptedModel
+
+STORED = Path(__file__).with_name("history-v1.json").read_text()
+
+
+@pytest.fixture
+def nowhere():
+    pytest.importorskip("temporalio")
+    return f"127.0.0.1:{free_port()}"
+
+
+def test_importing_loads_neither_the_sdk_nor_asyncio():
+    program = "import sys, uaifx.integrations.temporal; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"asyncio", "temporalio"} & set(loaded)
+
+
+async def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "temporalio", None)
+    with pytest.raises(ImportError, match=r"uaifx\[temporal\]"):
+        async with connect("127.0.0.1:1"):
+            pass
+
+
+@pytest.mark.parametrize(
+    "options", [{"max_steps": 0}, {"concurrency": 101}, {"lost_after": 0.1}, {"retry": 3}]
+)
+def test_bad_options_are_named(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        durable("a", REQUEST, **options)
+
+
+def test_agents_join_unless_their_names_clash():
+    both = durable("a", REQUEST) | durable("b", REQUEST)
+    assert both.names == ("a", "b")
+    with pytest.raises(ValueError, match="named 'b'"):
+        both | durable("b", REQUEST)
+
+
+async def test_a_worker_needs_the_services_of_its_tools(nowhere):
+    @tool
+    async def count(ctx: ToolContext[int]) -> None: ...
+
+    agents = durable("a", REQUEST) | durable("b", REQUEST, Toolkit.make(count))
+    async with connect(nowhere, lazy=True) as temporal:
+        with pytest.raises(MissingRequirement, match="count"):
+            temporal.serve(agents, ScriptedModel().env)
+
+
+async def test_a_failed_or_cancelled_connection_leaves_no_thread(nowhere):
+    before = set(threading.enumerate())
+    with pytest.raises(DurableError, match=f"Cannot connect to Temporal at {nowhere}"):
+        async with connect(nowhere):
+            pass
+    with trio.CancelScope() as scope:
+        async with connect(nowhere, lazy=True):
+            scope.cancel()
+            await trio.sleep_forever()
+    assert scope.cancelled_caught
+    assert not set(threading.enumerate()) - before
+
+
+def replay(text):
+    """Run the workflow over a stored history, and then read it as a caller would."""
+    pytest.importorskip("temporalio")
+    from temporalio.client import WorkflowHistory
+    from temporalio.converter import DataConverter
+    from temporalio.worker import Replayer
+
+    from uaifx.integrations.temporal._history import fact_of
+    from uaifx.integrations.temporal._log import Log
+    from uaifx.integrations.temporal._workflow import WORKFLOWS
+
+    async def main():
+        history, log = WorkflowHistory.from_json("run", text), Log()
+        for event in history.events:
+            if fact := await fact_of(event, DataConverter.default):
+                log.apply(fact, fact.what.body.value if hasattr(fact.what, "body") else None)
+        await Replayer(workflows=WORKFLOWS).replay_workflow(history)
+        return log.state
+
+    return asyncio.run(main())
+
+
+def test_a_history_of_version_1_replays():
+    """A retried turn, an approved call, and a cancellation during the next call."""
+    state = replay(STORED)
+    assert (state.outcome, results(state.history)) == ("cancelled", {"1": 5, "2": "interrupted"})
+
+
+def test_a_history_of_a_later_version_is_refused():
+    history = json.loads(STORED)
+    (start,) = history["events"][0]["workflowExecutionStartedEventAttributes"]["input"]["payloads"]
+    later = json.loads(base64.b64decode(start["data"])) | {"version": 2}
+    start["data"] = base64.b64encode(json.dumps(later).encode()).decode()
+    with pytest.raises(StorageError, match="Upgrade uaifx"):
+        replay(json.dumps(history))
