@@ -125,6 +125,25 @@ async def test_others_read_what_is_written(tmp_path):
     assert soundfile.read(path, dtype="float32")[0].tobytes() == tone(floats=True).data
 
 
+async def test_writing_keeps_a_link_and_a_mode(tmp_path):
+    (target := tmp_path / "private.wav").touch(0o600)
+    (link := tmp_path / "link.wav").symlink_to(target)
+    await write_wav(link, tone())
+    assert link.is_symlink()
+    assert (target.read_bytes(), target.stat().st_mode & 0o777) == (WAV, 0o600)
+
+
+async def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    (path := tmp_path / "out.wav").write_bytes(b"old")
+    with pytest.raises(OSError, match=r"No space.*out\.wav"):
+        await write_wav(path, tone())
+    assert [one.read_bytes() for one in tmp_path.iterdir()] == [b"old"]
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
@@ -175,4 +194,4 @@ trio.run(main)
 """
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ran.stdout == "0.5\n"
-    assert "UnsupportedError: Speech needs the extra uaifx[speech]" in ran.stderr
+    assert "UnsupportedError: Speech needs uaifx's `speech` extra. Install it" in ran.stderr

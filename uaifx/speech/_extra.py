@@ -3,14 +3,17 @@
 import importlib
 from typing import Any
 
+from uaifx._extras import missing_extra
 from uaifx.llm import UnsupportedError
 
 
 def load(module: str) -> Any:
     try:
         return importlib.import_module(module)
-    except (ImportError, OSError) as error:  # soundfile raises OSError if it finds no libsndfile
-        raise UnsupportedError(f"Speech needs the extra uaifx[speech]: {error}") from None
+    except OSError as error:  # soundfile found no libsndfile, which the extra would not cure
+        raise UnsupportedError(f"Speech cannot load {module}: {error}") from error
+    except ImportError as error:
+        raise UnsupportedError(missing_extra("speech", "Speech")) from error
 
 
 def load_all() -> None:

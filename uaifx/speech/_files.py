@@ -2,8 +2,11 @@
 
 import io
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import attrs
@@ -48,14 +51,33 @@ async def read_audio(file: AudioFile, format: AudioFormat | None = None) -> Audi
 
 
 async def write_wav(path: str | os.PathLike[str], audio: Audio) -> None:
-    """Save `audio` as it is. Once writing has begun, a cancellation waits for it."""
+    """Save `audio` as it is. A failure leaves no half file, and an existing one unchanged.
 
-    def write() -> None:
-        data = encode_wav(audio)
-        with open(path, "wb") as file:
+    Once writing has begun, a cancellation waits for it.
+    """
+    await trio.to_thread.run_sync(lambda: _replace(Path(path), encode_wav(audio)))
+
+
+def _replace(path: Path, data: bytes) -> None:
+    if path.exists() and not path.is_file():  # a pipe or a device must stay one
+        path.write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))  # and so must a link
+    spare = target.with_name(f".{uuid.uuid4().hex}.wav")
+    try:
+        with spare.open("xb") as file:
+            if target.exists():
+                target.open("ab").close()  # a rename would ignore that it is read-only
+                shutil.copymode(target, spare)
             file.write(data)
-
-    await trio.to_thread.run_sync(write)
+            file.flush()
+            os.fsync(file.fileno())
+        spare.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            spare.unlink()
 
 
 async def as_upload(source: Audio | AudioFile) -> Upload:
