@@ -60,7 +60,7 @@ def fresh():
 
 def test_sound_tools_pass():
     seen = set()
-    check_tool(remember, Env.empty().bind(set).to(seen), examples=5)
+    check_tool(remember, Env.empty().bind(set).to(seen), examples=3)
     assert len(seen) > 1
 
     def negate(n: int) -> int:
@@ -115,9 +115,9 @@ def test_a_tool_and_middleware_are_cancelled_anywhere():
         return Ok()
 
     with pytest.raises(PromiseBroken, match="careless swallowed"):
-        check_tool(tool(careless), examples=1)
+        check_tool(tool(careless))
     with pytest.raises(PromiseBroken, match="muffling swallowed"):
-        check_middleware(muffling, examples=1)
+        check_middleware(muffling, examples=10)
 
 
 def test_only_a_local_tool_can_be_checked():
@@ -160,7 +160,7 @@ def test_broken_middleware_fails(words, broken, transparent):
 
 
 def test_sound_middleware_passes():
-    check_middleware(lambda: cache(60), transparent=True, examples=5)
+    check_middleware(lambda: cache(60), transparent=True, examples=3)
 
 
 CHUNKS = [

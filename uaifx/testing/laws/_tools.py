@@ -56,7 +56,7 @@ def check_tool(
             raise LawBroken("invalid arguments are refused", f"{input!r} gave {result}")
 
     if on_mock_clock:
-        _cancel_anywhere(lambda: tool, [tried[max(tried)]], env)
+        _cancel_anywhere(lambda: tool, [tried[max(tried)]], env, examples)
 
 
 def check_middleware(
@@ -99,7 +99,7 @@ def check_middleware(
             law = "transparent middleware changes no result"
             raise LawBroken(law, f"{input} gave {result}, not {plain[0]}")
 
-    _cancel_anywhere(lambda: wrapped(_PROBE), [{"how": "wait", "text": "Hi"}] * 2, env)
+    _cancel_anywhere(lambda: wrapped(_PROBE), [{"how": "wait", "text": "Hi"}] * 2, env, examples)
 
 
 async def _probe(
@@ -152,12 +152,15 @@ def _cancel_anywhere(
     make: Callable[[], LocalTool[Any]],
     inputs: list[JsonObject],
     env: Env[Any] | Callable[[], Env[Any]],
+    sample: int | None,
 ) -> None:
     async def scenario(trial: Trial) -> None:
         task = agent(Request(ScriptedModel.model, prompt="Go."), Toolkit.make(make()))
         await trial.run(task, _made(env).bind(LanguageModel).to(trial.model))
 
-    check_cancel_anywhere(scenario, _calls(make(), inputs), lambda _: "Done.", seeds=1)
+    # What goes wrong with the model's reply never reaches a tool.
+    upsets, calls = ("cancel", "stop", "raise", "stall", "fail"), _calls(make(), inputs)
+    check_cancel_anywhere(scenario, calls, "Done.", seeds=1, upsets=upsets, sample=sample)
 
 
 def _calls(tool: LocalTool[Any], inputs: list[Any]) -> list[ToolCall]:
