@@ -247,4 +247,4 @@ def test_metrics_need_no_extra():
     )
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ran.stdout == "imported\n"
-    assert "traced needs an extra: pip install 'uaifx[otel]'" in ran.stderr
+    assert "traced needs uaifx's `otel` extra. Install it with: " in ran.stderr

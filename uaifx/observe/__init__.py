@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from uaifx._extras import missing_extra
+
 from ._events import (
     CustomMetric,
     MetricEvent,
@@ -54,4 +56,4 @@ else:
         try:
             return getattr(import_module(_NEED_THE_EXTRA[name], __name__), name)
         except ModuleNotFoundError as error:
-            raise ImportError(f"{name} needs an extra: pip install 'uaifx[otel]'") from error
+            raise ImportError(missing_extra("otel", name)) from error
