@@ -127,6 +127,19 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "List the tools, agents and middleware that installed packages publish. None is imported.",
     )
 
+    transcribe = command(
+        "transcribe", "print the words of a recording", "Print the words of a recording."
+    )
+    transcribe.add_argument("file", metavar="FILE", help="WAV, MP3, FLAC, Ogg or AIFF")
+    _add_speech_options(transcribe)
+    transcribe.add_argument("--language", metavar="CODE", help="such as en (default: detect it)")
+
+    speak = command("speak", "save a text as speech", "Save a text as speech, in a WAV file.")
+    speak.add_argument("text", metavar="TEXT", help="what to say; - reads it from stdin")
+    speak.add_argument("-o", "--output", required=True, metavar="FILE", help="ending in .wav")
+    _add_speech_options(speak)
+    speak.add_argument("--voice", metavar="ID", help="as the provider names it")
+
     args, extra = parser.parse_known_args(words)
     if extra:
         unquoted = "prompt" in args and not any(word.startswith("-") for word in extra)
@@ -168,6 +181,16 @@ def _add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
         help=f"{', '.join(get_args(Effort))}, or a budget in tokens",
     )
     return model
+
+
+def _add_speech_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model",
+        required=True,
+        metavar="PROVIDER[:ID]",
+        help="elevenlabs, mistral, openai or openai-compatible:NAME",
+    )
+    parser.add_argument("--base-url", metavar="URL", help="such as http://localhost:8000/v1")
 
 
 def _add_agent_options(parser: argparse.ArgumentParser) -> None:
