@@ -121,6 +121,25 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "--class-name", default="Tools", metavar="NAME", help="(default: %(default)s)"
     )
 
+    worker = command(
+        "worker",
+        "run durable agents for a Temporal server",
+        "Run durable agents for the server in TEMPORAL_ADDRESS (default: localhost:7233).\n"
+        "Ctrl-C or SIGTERM lets running turns and calls finish; a second one does not wait.",
+        has_json=False,
+    )
+    worker.add_argument("agents", metavar="MODULE:ATTR", help="the result of durable(...)")
+    worker.add_argument("--task-queue", metavar="NAME", help="(default: uaifx)")
+    worker.add_argument(
+        "--drain",
+        type=_at_least(0, float),
+        default=30.0,
+        metavar="SECONDS",
+        help="how long a stopping worker waits (default: %(default)g)",
+    )
+    worker.set_defaults(shell=None)
+    _add_service_options(worker.add_argument_group("services"))
+
     command(
         "plugins",
         "list the plugins that are installed",

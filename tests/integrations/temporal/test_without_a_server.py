@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from tests.integrations.temporal import shop
 from tests.integrations.temporal.support import REQUEST, free_port
 from tests.support.runs import results
 from uaifx import MissingRequirement, StorageError, ToolContext, Toolkit, tool
@@ -112,3 +114,15 @@ def test_a_history_of_a_later_version_is_refused():
     start["data"] = base64.b64encode(json.dumps(later).encode()).decode()
     with pytest.raises(StorageError, match="Upgrade uaifx"):
         replay(json.dumps(history))
+
+
+@pytest.mark.parametrize(
+    ("attribute", "status", "advice"),
+    [("kit", 2, "Name the result of durable(...)"), ("agents", 1, "Check TEMPORAL_ADDRESS")],
+)
+def test_the_command_explains_a_mistake(nowhere, attribute, status, advice):
+    command = [sys.executable, "-m", "uaifx", "worker", f"{shop.__file__}:{attribute}"]
+    env = {**os.environ, "TEMPORAL_ADDRESS": nowhere, "TEMPORAL_CONFIG_FILE": os.devnull}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (status, 1)
+    assert advice in done.stderr

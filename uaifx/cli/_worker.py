@@ -1,0 +1,60 @@
+"""`uaifx worker`: run durable agents for a Temporal server."""
+
+import logging
+import signal
+from argparse import Namespace
+from typing import Any
+
+import trio
+
+from uaifx._extras import require_extra
+from uaifx.client import Client
+from uaifx.integrations.temporal import DEFAULT_TASK_QUEUE, DurableAgents, DurableError, connect
+from uaifx.llm import LanguageModel
+
+from ._errors import CommandError, UsageError, warn
+from ._loading import _load
+from ._main import _LogHandler
+from ._output import Output
+from ._services import load_services
+from ._signals import Signals, run_until_signal
+
+
+def main(args: Namespace, output: Output) -> int:
+    require_extra("temporal", "A worker", CommandError)
+    agents = _load_agents(args.agents)
+    services = load_services(args, agents, [LanguageModel])  # type: ignore[arg-type]  # has `requires`
+    queue = args.task_queue or DEFAULT_TASK_QUEUE
+    if not args.verbose:  # only this log says why a run failed
+        logging.getLogger("uaifx").addHandler(_LogHandler(output))
+
+    async def work(_: Signals) -> int:
+        try:
+            async with (
+                connect(task_queue=queue) as temporal,
+                Client() as client,
+                services.open(client.env) as env,
+                temporal.serve(agents, env, drain=args.drain),
+            ):
+                # Only the first signal is taken here. The next one cancels the command.
+                with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+                    warn(f"Serving {', '.join(agents.names)} on the task queue {queue}.", output)
+                    await anext(signals)
+                warn(f"Draining for up to {args.drain:g} s. Ctrl-C stops at once.", output)
+        except DurableError as error:
+            raise CommandError(
+                f"{error}. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE."
+            ) from error
+        return 0
+
+    return run_until_signal(work, output)
+
+
+def _load_agents(spec: str) -> DurableAgents[Any]:
+    found = _load("worker", spec, lambda value: isinstance(value, DurableAgents))
+    if not isinstance(found, DurableAgents):
+        raise UsageError(
+            f"{spec} is of type {type(found).__name__}. Name the result of durable(...), "
+            "from uaifx.integrations.temporal."
+        )
+    return found
