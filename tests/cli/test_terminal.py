@@ -122,3 +122,18 @@ async def test_ctrl_c_works_while_nobody_reads():
         await reader.expect("x")
         os.kill(process.pid, signal.SIGINT)
         assert await finish(process) == 130
+
+
+async def test_ctrl_c_together_with_the_editors_tick_only_discards_the_line():
+    async with terminal("chat", "--model", "vllm:unused") as (tty, process):
+        await tty.expect("> ")
+        tty.type("a")
+        await tty.expect("a")
+        children = trio.Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        if not await children.exists():
+            pytest.skip("needs /proc")
+        editor = int(await children.read_text())
+        for signum in (signal.SIGSTOP, signal.SIGINT, signal.SIGALRM, signal.SIGCONT):
+            os.kill(editor, signum)
+        await tty.expect("> ")
+        tty.type(CTRL_D)

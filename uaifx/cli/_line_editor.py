@@ -34,6 +34,10 @@ def _edit() -> str | None:
             try:
                 signal.signal(signal.SIGINT, signal.default_int_handler)
                 return input("> ")
+            except SystemError as error:
+                # After one signal's handler has raised, `input` runs those of the others. If the
+                # tick is among them, CPython wraps the exception in this.
+                raise error.__cause__ or error from None
             finally:
                 signal.signal(signal.SIGINT, signal.SIG_IGN)
         except KeyboardInterrupt:
