@@ -29,10 +29,12 @@ async def test_a_run_calls_a_server_and_stops_it(project):
     options = [*configure(project, stderr="chatter"), "--tools", "kit:echo", "--history", "h.json"]
     odd = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "\x1b[2J"}}
     say = ("2", "s__say", {"line": json.dumps(odd), "answer": True})
-    async with socket_server(calls(("1", "s__pid", {}), say), says("ok")) as server:
+    burst = ("3", "s__burst", {"steps": 2})
+    async with socket_server(calls(("1", "s__pid", {}), say, burst), says("ok")) as server:
         result = await uaifx("run", "Go", *at(server), *options)
     assert (result.status, result.out) == (0, "ok\n")
-    assert {line.split()[0] for line in result.err.splitlines()} == {"→", "✓", "tokens:"}
+    others = [line for line in result.err.splitlines() if line[0] not in "→✓"]
+    assert others == ["  s__burst: 0", "  s__burst: 1", "tokens: 20 in, 10 out"]
     assert not is_running(int(saved()[2].tool_results[0].value))
 
 

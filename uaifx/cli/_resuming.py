@@ -82,7 +82,7 @@ def describe(questions: Sequence[Question], command: Sequence[str], *, ascii_onl
             *question_rows(question, _WIDTH, ascii_only=ascii_only),
             "To allow it:" if is_approval else "To answer it:",
             f"  {shlex.join([*command, *yes])}",
-            f"To refuse, end that with: {shlex.join(['--deny', question.id])}",
+            f"To refuse, use instead of {yes[0]}: {shlex.join(['--deny', question.id])}",
         ]
     return visible("\n".join(rows)) + "\n\n"
 

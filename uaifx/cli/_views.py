@@ -4,6 +4,7 @@ from typing import Protocol
 
 from uaifx.agents import AgentEvent, AgentState
 from uaifx.encoding import event_json, result_json, value_json
+from uaifx.integrations.mcp import McpProgress
 from uaifx.llm import (
     Failure,
     HostedToolCall,
@@ -146,7 +147,7 @@ class PersonView:
             case ToolCallDelta() | PartComplete():
                 pass
             case _:
-                doing = self._preview(value_json(event, trusted=True))
+                doing = self._preview(_progress_value(event))
                 if not self._screen.is_live:
                     self._screen.line(f"{name}: {doing}", "dim", 2 * depth)
                 return doing
@@ -163,6 +164,8 @@ class PersonView:
             case Ok(value, attachments=files):
                 mark, style = self._ok, "green"
                 said = self._preview(value) + (f" (files: {len(files)})" if files else "")
+            case Failure("pending", reason):
+                mark, style, said = "?", "yellow", self._preview(reason)
             case Failure(kind, reason, exception=error):
                 mark, style = self._failed, "red"
                 said = summary(error) if error is not None else f"{kind}: {self._preview(reason)}"
@@ -179,6 +182,13 @@ class PersonView:
         text, self._held = "".join(self._held), []
         self._tails.clear()
         return text
+
+
+def _progress_value(event: object) -> object:
+    if isinstance(event, McpProgress):
+        total = f" of {event.total:g}" if event.total else ""
+        return event.message or f"{event.progress:g}{total}"
+    return value_json(event, trusted=True)
 
 
 def _describe_usage(usage: Usage) -> str:

@@ -106,23 +106,29 @@ async def test_headers_are_sent_and_stay_secret():
 
 
 @pytest.mark.parametrize(
-    ("status", "size", "kind", "message"),
+    ("status", "size", "message"),
     [
-        (405, 0, b"application/json", "not legacy SSE"),
-        (200, 9, b"application/json", "Failed to parse"),
-        (200, 2**26 + 1, b"application/json", "more than 64 MiB"),
-        (200, 2**26 + 1, b"text/event-stream", "more than 64 MiB"),
+        (405, 0, "not legacy SSE"),
+        (200, 9, "Failed to parse"),
+        (200, 2**26 + 1, "more than 64 MiB"),
     ],
 )
-async def test_an_endpoint_that_is_not_mcp(status, size, kind, message):
+async def test_an_endpoint_that_is_not_mcp(status, size, message):
     async def answer(headers, send):
-        await respond(send, status, bytes(size), kind)
+        await respond(send, status, bytes(size))
         return True
 
     async with hosted(before(make_server().streamable_http_app(), answer)) as url:
         with pytest.raises(McpError, match=message):
             async with open_server(HttpServer(url)):
                 pass
+
+
+async def test_an_event_past_the_limit_fails_only_its_call(monkeypatch):
+    monkeypatch.setattr("uaifx.integrations.mcp._http.MAX_MESSAGE_BYTES", 2**18)
+    async with official("legacy http") as server, open_server(server) as toolkit:
+        assert "more than" in (await call(toolkit, "picture", size=2**19)).reason
+        assert (await call(toolkit, "count", to=2)).value == {"result": "counted"}
 
 
 async def test_a_port_where_nobody_listens():
