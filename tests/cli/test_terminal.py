@@ -129,10 +129,10 @@ async def test_ctrl_c_together_with_the_editors_tick_only_discards_the_line():
         await tty.expect("> ")
         tty.type("a")
         await tty.expect("a")
-        children = trio.Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        if not await children.exists():
+        threads = await trio.Path(f"/proc/{process.pid}/task").glob("*/children")
+        if not (children := "".join([await one.read_text() for one in threads])):
             pytest.skip("needs /proc")
-        editor = int(await children.read_text())
+        editor = int(children)
         for signum in (signal.SIGSTOP, signal.SIGINT, signal.SIGALRM, signal.SIGCONT):
             os.kill(editor, signum)
         await tty.expect("> ")
