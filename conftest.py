@@ -19,6 +19,9 @@ os.environ.update(
     DO_NOT_TRACK="1",
 )
 
+# Many tests start Python again, which would otherwise compile the whole package each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 settings.register_profile(
     "seeded",
     derandomize=True,
