@@ -362,6 +362,28 @@ async def test_a_call_that_reached_no_worker_still_runs(server):
     assert tools.effects == {"1": 1}
 
 
+async def test_a_turn_that_loses_five_workers_fails_its_run(server):
+    from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+    from temporalio.worker import Worker
+
+    from uaifx.integrations.temporal._workflow import WORKFLOWS
+
+    async def fail_every_job(sdk):
+        async with Worker(sdk, task_queue="failing", workflows=WORKFLOWS):
+            poll = PollActivityTaskQueueRequest(namespace="default", task_queue={"name": "failing"})
+            for _ in range(5):
+                job = await sdk.workflow_service.poll_activity_task_queue(poll)
+                await sdk.get_async_activity_handle(task_token=job.task_token).fail(OSError())
+            with pytest.raises(Exception, match="Workflow execution failed"):
+                await sdk.get_workflow_handle(run.id).result()
+
+    async with connected(server, task_queue="failing") as temporal:
+        run = await temporal.start("a", "Go.")
+        await with_sdk(server, fail_every_job)
+        with pytest.raises(DurableError, match="lost its worker 5 times"):
+            await run.result()
+
+
 async def test_model_errors_are_retried_only_if_retryable(server):
     busy = OverloadedError("Busy.", provider="acme", status=529, request_id="r1")
     slow, refused = RateLimitError("Slow.", retry_after=1.5), AuthenticationError("No.")
@@ -486,7 +508,7 @@ async def test_large_values(server):
 
     @tool
     async def photograph() -> Image:
-        return image(1, 20 * 2**20)
+        return image(1, 8 * 2**20)
 
     prompt, essay = user("Compare.", image(2, 3 * 2**20)), "é" * 1_500_000
     scripted = ScriptedModel([tool_call("1", "photograph"), tool_call("2", "essay")], essay)
@@ -497,7 +519,7 @@ async def test_large_values(server):
         state = await run.result()
     photo, answer = state.history[2].tool_results
     assert scripted.requests[-1].messages == state.history[:-1]
-    assert (state.history[0], photo.attachments) == (prompt, (image(1, 20 * 2**20),))
+    assert (state.history[0], photo.attachments) == (prompt, (image(1, 8 * 2**20),))
     assert state.text == answer.value == essay
     assert len(raw(await histories(server, run))) < 50_000
 

@@ -43,9 +43,9 @@ async def refund(ctx: ToolContext) -> str:
 
 
 @tool
-async def wait(ctx: ToolContext) -> None:
+async def wait(ctx: ToolContext) -> int:
     try:
-        await take_effect(ctx)
+        return await take_effect(ctx)
     except trio.Cancelled:
         note("cancelled")
         raise
