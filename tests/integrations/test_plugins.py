@@ -50,7 +50,7 @@ def install(tmp_path, monkeypatch):
         sections = (f"[uaifx.{kind}]\n{lines}\n" for kind, lines in groups.items())
         (info / "entry_points.txt").write_text("".join(sections))
         (folder / f"{module}.py").write_text(source)
-        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setattr(sys, "path", [str(folder), *sys.path])
 
     yield install
     for name in [name for name in sys.modules if name.startswith("demo_")]:

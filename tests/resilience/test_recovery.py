@@ -46,11 +46,11 @@ RECOVERERS = {
 
 
 @pytest.fixture(params=RECOVERERS)
-def recoverer(request, autojump_clock):
+def recoverer(request):
     return RECOVERERS[request.param]
 
 
-async def test_output_is_never_repeated_by_default(recoverer):
+async def test_output_is_never_repeated_by_default(autojump_clock, recoverer):
     server = MemoryServer(refusal(503, {}), CUT, says("Hello"))
     client, wrapped = recoverer(server)
     async with client:
@@ -62,7 +62,9 @@ async def test_output_is_never_repeated_by_default(recoverer):
 @pytest.mark.parametrize(
     ("second", "resets"), [(refusal(503, {}), 1), (CUT, 2)], ids=["silent", "cut again"]
 )
-async def test_a_restart_is_announced_once_for_each_lost_output(recoverer, second, resets):
+async def test_a_restart_is_announced_once_for_each_lost_output(
+    autojump_clock, recoverer, second, resets
+):
     server = MemoryServer(CUT, second, says("Hel", "lo"))
     client, wrapped = recoverer(server, restart=True)
     async with client, stream_turn(server.request()).open(wrapped.env) as turn:
@@ -75,7 +77,7 @@ async def test_a_restart_is_announced_once_for_each_lost_output(recoverer, secon
     assert Conversation.fold(events[:1]).mutate(announced[0]) == "reset"
 
 
-async def test_no_reset_is_announced_when_nothing_follows(recoverer):
+async def test_no_reset_is_announced_when_nothing_follows(autojump_clock, recoverer):
     server = MemoryServer(CUT)
     client, wrapped = recoverer(server, restart=True)
     async with client:
@@ -83,7 +85,7 @@ async def test_no_reset_is_announced_when_nothing_follows(recoverer):
     assert (error.kind, sum(isinstance(e, TurnReset) for e in events)) == ("incomplete", 2)
 
 
-async def test_an_agent_runs_no_tool_twice_and_forgets_the_lost_attempt(recoverer):
+async def test_an_agent_runs_no_tool_twice_and_forgets_the_lost_attempt(autojump_clock, recoverer):
     runs = []
 
     @tool
@@ -100,7 +102,7 @@ async def test_an_agent_runs_no_tool_twice_and_forgets_the_lost_attempt(recovere
     assert server.received[2].body["messages"] == server.received[3].body["messages"]
 
 
-async def test_a_cancellation_is_not_a_failure(recoverer):
+async def test_a_cancellation_is_not_a_failure(autojump_clock, recoverer):
     server = MemoryServer([HANG], says("no"))
     client, wrapped = recoverer(server, restart=True)
     async with client:
