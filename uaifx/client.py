@@ -53,13 +53,12 @@ def model(
     The key defaults to that provider's usual environment variable, and never to another's.
     """
     provider, _, id = map(str.strip, name.partition(":"))
-    defaults = provider_defaults(provider)
-    if defaults is None or not id:
+    if provider not in PROVIDERS or not id:
         raise UnsupportedError(
             f"Unknown provider or missing model id in {name!r}. Write provider:id, where the "
             f"provider is one of {', '.join(PROVIDERS)}."
         )
-    protocol, adapter = defaults
+    protocol, adapter = provider_defaults(provider)
     made = adapter.model(
         id, api_key=api_key, base_url=base_url, limits=limits, capabilities=capabilities
     )
@@ -155,9 +154,5 @@ class Client(BaseLanguageModel):
 
     def _adapter(self, model: Model) -> Adapter:
         if model.protocol not in self._adapters:
-            if (adapter := built_in_adapter(model.protocol)) is None:
-                raise UnsupportedError(
-                    f"No adapter speaks {model.protocol!r}. Pass it in Client(adapters=[...])."
-                )
-            self._adapters[model.protocol] = adapter
+            self._adapters[model.protocol] = built_in_adapter(model.protocol)
         return self._adapters[model.protocol]

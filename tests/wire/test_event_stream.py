@@ -39,7 +39,7 @@ async def test_no_damaged_byte_goes_unnoticed():
 @pytest.mark.parametrize(
     ("data", "words"),
     [
-        (checksummed(struct.pack(">II", 2**31, 0)), "over 16 MiB"),
+        (checksummed(struct.pack(">II", 2**31, 0)), "over 64 MiB"),
         (checksummed(struct.pack(">II", 0, 0)), "impossible lengths"),
         (checksummed(struct.pack(">II", 20, 5)), "impossible lengths"),
         (frame(b"\1a\x63"), "malformed headers"),

@@ -113,11 +113,11 @@ async def test_a_malformed_event(bad):
 
 @pytest.mark.parametrize(
     "steps",
-    [[b"data: ", *[b"x" * 2**20] * 17], [b"data: " + b"x" * 2**20 + b"\n"] * 17],
+    [[b"data: ", *[b"x" * 2**20] * 65], [b"data: " + b"x" * 2**20 + b"\n"] * 65],
     ids=["one line", "many lines"],
 )
 async def test_an_oversized_event_is_refused_without_waiting_for_its_end(steps, autojump_clock):
-    assert "over 16 MiB" in (await error_of([*steps, HANG])).message
+    assert "over 64 MiB" in (await error_of([*steps, HANG])).message
 
 
 async def test_an_endless_reply_is_refused():

@@ -3,7 +3,8 @@
 The repairs of history are written in the neutral language, so an outside protocol can use them.
 """
 
-from ._catalog import PROVIDERS, built_in_adapter, provider_defaults
+from ._catalog import PROVIDERS, built_in_adapter
+from ._catalog import provider_defaults as provider_defaults
 from ._history import PAIR_RESULTS, call_ids
 from ._repairs import EMPTY_PARTS, FOREIGN_PARTS, MALFORMED_CALLS
 
@@ -15,5 +16,4 @@ __all__ = [
     "PROVIDERS",
     "built_in_adapter",
     "call_ids",
-    "provider_defaults",
 ]

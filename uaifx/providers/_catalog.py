@@ -8,7 +8,7 @@ from types import MappingProxyType
 
 import attrs
 
-from uaifx.llm import InvalidRequestError
+from uaifx.llm import InvalidRequestError, UnsupportedError
 from uaifx.wire import Adapter, Auth
 
 # Imported on first use, so that a program pays only for the protocols that it speaks.
@@ -67,21 +67,25 @@ PROVIDERS = tuple(sorted([*_ADAPTERS, *_PRESETS]))
 """What may stand before the colon in `model("provider:id")`."""
 
 
-def built_in_adapter(protocol: str) -> Adapter | None:
-    """The adapter for a model's `protocol`, as a start for `with_patches`."""
+def built_in_adapter(protocol: str) -> Adapter:
+    """The adapter for a model's `protocol`, as a start for `with_patches`.
+
+    Raises `UnsupportedError` if there is none. A preset such as `groq` is not a protocol.
+    """
     if protocol not in _ADAPTERS:
-        return None
+        raise UnsupportedError(
+            f"No adapter speaks {protocol!r}. The built-in ones are {', '.join(_ADAPTERS)}; "
+            "pass any other in Client(adapters=[...])."
+        )
     module, name = _ADAPTERS[protocol]
     adapter: Adapter = getattr(importlib.import_module(f"{__package__}.{module}"), name)
     return adapter
 
 
-def provider_defaults(provider: str) -> tuple[str, Adapter] | None:
+def provider_defaults(provider: str) -> tuple[str, Adapter]:
     """A provider's protocol, and an adapter that holds its default URL and key variables."""
     preset = _PRESETS.get(provider)
     adapter = built_in_adapter(preset.protocol if preset else provider)
-    if adapter is None:
-        return None
     if preset is None:
         return provider, adapter
     endpoint = attrs.evolve(adapter.endpoint, base_url=preset.base_url)

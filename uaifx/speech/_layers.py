@@ -10,7 +10,7 @@ import trio
 from uaifx.client import Client, model
 from uaifx.effect import Context, Env, Layer, Secret, layer
 from uaifx.llm import BaseLanguageModel, LanguageModel, Model, ModelEvent, Request, UnsupportedError
-from uaifx.providers import built_in_adapter
+from uaifx.providers import PROVIDERS, built_in_adapter
 from uaifx.wire import Auth, Remote, checked_base_url
 
 from ._elevenlabs import ElevenLabsSynthesizer, ElevenLabsTranscriber
@@ -166,7 +166,8 @@ def _target(
 ) -> tuple[Model, Auth]:
     if not id:
         raise UnsupportedError(f"{provider} has no default model. Write {provider}:id.")
-    if (adapter := built_in_adapter(provider)) is not None:
+    if provider in PROVIDERS:
+        adapter = built_in_adapter(provider)
         return adapter.model(id, api_key=api_key, base_url=base_url), adapter.auth
     auth = Auth.header("xi-api-key", "ELEVENLABS_API_KEY")  # it has no language models
     url = checked_base_url(base_url or "https://api.elevenlabs.io/v1")

@@ -1,23 +1,33 @@
 """Adapters, patches, credentials, and all network I/O."""
 
-from uaifx.llm import names_credential
+from uaifx.llm import names_credential as names_credential
 
 from ._adapter import Adapter
 from ._auth import Auth, find_key
-from ._endpoint import Endpoint, checked_base_url
-from ._exchange import Exchange
+from ._aws_auth import AwsAuth
+from ._aws_region import REGION_PATTERN as REGION_PATTERN
+from ._aws_region import configured_region as configured_region
+from ._endpoint import Endpoint
+from ._endpoint import checked_base_url as checked_base_url
+from ._event_stream import AwsEventStream
+from ._exchange import Exchange as Exchange
 from ._failures import parse_body, provider_error
 from ._framing import Frame, Framing, ServerSentEvents, check_frame_size
-from ._http import REDACTED, Http, HttpRequest, Timeouts
-from ._messages import json_object, text_field
+from ._http import REDACTED, HttpRequest, Timeouts
+from ._http import Http as Http
+from ._messages import json_object as json_object
+from ._messages import text_field as text_field
 from ._patch import Patch, When
-from ._pool import open_http
+from ._pool import open_http as open_http
 from ._prepared import Prepared
 from ._protocol import Decoder, Protocol, encoded_once, token_count
-from ._proxy import proxy_for
+from ._proxy import proxy_for as proxy_for
 from ._remote import Body, Remote
-from ._turn_stream import TurnStream, retry_delay
-from ._unsafe import Send, UnsafeAdapter, UnsafeTurnStream
+from ._turn_stream import TurnStream
+from ._turn_stream import retry_delay as retry_delay
+from ._unsafe import Send
+from ._unsafe import UnsafeAdapter as UnsafeAdapter
+from ._unsafe import UnsafeTurnStream as UnsafeTurnStream
 from ._websocket import WebSocket
 from ._writer import CallDraft, ReasoningDraft, TextDraft, TurnWriter
 
@@ -25,14 +35,14 @@ __all__ = [
     "REDACTED",
     "Adapter",
     "Auth",
+    "AwsAuth",
+    "AwsEventStream",
     "Body",
     "CallDraft",
     "Decoder",
     "Endpoint",
-    "Exchange",
     "Frame",
     "Framing",
-    "Http",
     "HttpRequest",
     "Patch",
     "Prepared",
@@ -45,21 +55,12 @@ __all__ = [
     "Timeouts",
     "TurnStream",
     "TurnWriter",
-    "UnsafeAdapter",
-    "UnsafeTurnStream",
     "WebSocket",
     "When",
     "check_frame_size",
-    "checked_base_url",
     "encoded_once",
     "find_key",
-    "json_object",
-    "names_credential",
-    "open_http",
     "parse_body",
     "provider_error",
-    "proxy_for",
-    "retry_delay",
-    "text_field",
     "token_count",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from uaifx.llm import MalformedResponseError
 
-MAX_FRAME_BYTES = 16 * 2**20
+MAX_FRAME_BYTES = 64 * 2**20  # a generated image arrives as one event
 
 Frame: typing.TypeAlias = tuple[str, bytes]
 """An event's name, which may be empty, and its payload."""

@@ -6,7 +6,7 @@ import re
 from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming as BetaParams
 from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
 
-from tests.providers.judges._openai import strictly
+from tests.providers.judges._shared import strictly
 
 _check_types = strictly(Params)
 _check_beta_types = functools.cache(lambda: strictly(BetaParams))

@@ -5,7 +5,7 @@ import json
 
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-from tests.providers.judges._openai import NAME, strictly
+from tests.providers.judges._shared import NAME, strictly
 
 _HOSTED = ("browser_search", "code_interpreter", "openrouter:web_search")
 _check_types = strictly(CompletionCreateParamsStreaming)

@@ -5,7 +5,7 @@ import json
 
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-from tests.providers.judges._openai import NAME, strictly
+from tests.providers.judges._shared import NAME, strictly
 
 _check_types = strictly(ResponseCreateParamsStreaming)
 

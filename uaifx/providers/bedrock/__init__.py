@@ -1,8 +1,6 @@
 """Amazon Bedrock's Converse API."""
 
-from uaifx.wire import Endpoint
-from uaifx.wire._aws_auth import AwsAuth
-from uaifx.wire._event_stream import AwsEventStream
+from uaifx.wire import AwsAuth, AwsEventStream, Endpoint
 
 from ._decoder import ConverseDecoder
 from ._endpoint import RegionalAdapter, path, signing_region

@@ -15,11 +15,13 @@ class MistralDecoder(ChatDecoder):
         self._step = self._thought = 0
         """What keys the open parts. A hosted tool ends a step, and a signature ends a thought."""
 
-    def _tool_call(self, fragment: JsonObject) -> None:
+    def read_tool_call(self, fragment: JsonObject) -> None:
         # A missing id is spelled "null", which would make one call of several.
-        super()._tool_call(fragment | {"id": None} if fragment.get("id") == "null" else fragment)
+        super().read_tool_call(
+            fragment | {"id": None} if fragment.get("id") == "null" else fragment
+        )
 
-    def _content(self, content: Json) -> None:
+    def read_content(self, content: Json) -> None:
         if type(content) is not list:
             return self.turn.text(self._step).write(content)
         for chunk in content:
@@ -35,7 +37,7 @@ class MistralDecoder(ChatDecoder):
                     url = chunk["image_url"]
                     self.turn.add(Image(url=url if isinstance(url, str) else url["url"]))
                 case "text" | None:
-                    self._content(chunk.get("text") or "")
+                    self.read_content(chunk.get("text") or "")
         return None
 
     def _think(self, chunk: JsonObject) -> None:

@@ -57,31 +57,31 @@ class HostedDecoder(MistralDecoder):
         for index, call in enumerate(self._held):
             function = {"name": call.name, "arguments": "".join(call.arguments)}
             if not call.hosted:
-                super()._tool_call({"index": index, "id": call.id, "function": function})
-        self._usage = _added(self._usages.values())
+                super().read_tool_call({"index": index, "id": call.id, "function": function})
+        self.usage = _added(self._usages.values())
         if (ending := super().finish()) is None or awaits_model:
             return None
         if ending[0] in ("stop", "tool_calls") and any(call.hosted for call in self._held):
             return None
         return ending
 
-    def _delta(self, delta: JsonObject) -> None:
+    def read_delta(self, delta: JsonObject) -> None:
         if (index := delta.get("index")) not in (None, self._message):
             self._end_result()
             self._message, self._held_at = index, {}
-            if self._finish_reason in ("stop", "tool_calls"):
-                self._finish_reason = None  # it ended only the message before this one
+            if self.finish_reason in ("stop", "tool_calls"):
+                self.finish_reason = None  # it ended only the message before this one
         if (id := delta.get("tool_call_id")) and (self._result is None or self._result[0] != id):
             self._end_result()
             self._result = (str(id), [])
         elif delta.get("role") == "assistant":
             self._end_result()
         if self._result is None:
-            super()._delta(delta)
+            super().read_delta(delta)
         elif content := delta.get("content"):
             self._result[1].extend(content if isinstance(content, list) else [{"text": content}])
 
-    def _tool_call(self, fragment: JsonObject) -> None:
+    def read_tool_call(self, fragment: JsonObject) -> None:
         function, id = fragment.get("function") or {}, str(fragment.get("id") or "null")
         call = self._held_at.get(fragment.get("index"))
         if call is None or (function.get("name") if id == "null" else id != call.id):

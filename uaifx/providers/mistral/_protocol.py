@@ -38,5 +38,5 @@ class MistralChat(ChatCompletions):
         hosts = any(tool.provider for tool in request.tools)
         return HostedDecoder(request) if hosts else MistralDecoder(request)
 
-    def _limits(self, request: Request) -> JsonObject:
+    def limit_fields(self, request: Request) -> JsonObject:
         return {"max_tokens": request.max_tokens, "reasoning_effort": request.reasoning}

@@ -26,6 +26,8 @@ _FINISHES: dict[str, Finish] = {
 
 
 class ChatDecoder(OpenAiDecoder):
+    """For another dialect, override the `read_` methods."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._citations: list[Citation] = []
@@ -37,32 +39,34 @@ class ChatDecoder(OpenAiDecoder):
         self._last_index: Json = None
         self._hosted: set[Json] = set()
         self._started = self._refused = False
-        self._finish_reason: str | None = None
-        self._usage: JsonObject = {}
+        self.finish_reason: str | None = None
+        """As the server spelled it, in lower case."""
+        self.usage: JsonObject = {}
+        """The latest native usage object."""
 
     def process(self, chunk: Json) -> None:
         if chunk.get("error") or chunk.get("object") == "error":
             raise provider_error(chunk)
         if usage := chunk.get("usage") or (chunk.get("x_groq") and chunk["x_groq"].get("usage")):
-            self._usage = usage
+            self.usage = usage
         if "citations" in chunk:  # Perplexity repeats them all in every chunk
             self._sources = chunk.get("search_results") or chunk["citations"] or []
         for choice in chunk.get("choices") or ():
             if choice.get("index"):
                 continue  # only the first of several requested answers is ours
             if delta := choice.get("delta"):
-                self._delta(delta)
+                self.read_delta(delta)
             elif not self._started and (whole := choice.get("message")):
-                self._delta(whole)  # a gateway that streams the finished answer as one event
+                self.read_delta(whole)  # a gateway that streams the finished answer as one event
             self._started = True
             if choice.get("error"):
                 raise provider_error(choice)
             if reason := choice.get("finish_reason"):
                 self._finished_by(reason.lower().partition(":")[0])
-                self._usage = choice.get("usage") or self._usage
+                self.usage = choice.get("usage") or self.usage
 
     def finish(self) -> tuple[Finish, Usage] | None:
-        reason = self._finish_reason
+        reason = self.finish_reason
         if reason is None:
             # Some servers never give a reason, but a gateway also sends [DONE] after a failure.
             cut = any(call.written.strip() and not is_whole(call) for call in self._calls)
@@ -84,29 +88,31 @@ class ChatDecoder(OpenAiDecoder):
         if self._citations:
             self.turn.text().citations += self._citations
         finish = "content_filter" if self._refused else _FINISHES.get(reason or "stop", "other")
-        return finish, _usage(self._usage)
+        return finish, _usage(self.usage)
 
     def _finished_by(self, reason: str) -> None:
         # Gateways add a last chunk that says "stop", whatever came before it.
-        if self._finish_reason is None or _FINISHES.get(reason) not in ("stop", "tool_calls"):
-            self._finish_reason = reason
+        if self.finish_reason is None or _FINISHES.get(reason) not in ("stop", "tool_calls"):
+            self.finish_reason = reason
 
-    def _delta(self, delta: JsonObject) -> None:
+    def read_delta(self, delta: JsonObject) -> None:
+        """Take in the `delta` of the first choice."""
         self._thinking(delta)
         if content := delta.get("content"):
-            self._content(content)
+            self.read_content(content)
         if refusal := delta.get("refusal"):
             self._refused = True
-            self._content(refusal)
+            self.read_content(refusal)
         for fragment in delta.get("tool_calls") or ():
-            self._tool_call(fragment)
+            self.read_tool_call(fragment)
         for executed in delta.get("executed_tools") or ():
             self._hosted_call(executed)
         for annotation in delta.get("annotations") or ():
             if cited := annotation.get("url_citation"):
                 self._citations.append(citation(cited))
 
-    def _content(self, content: Json) -> None:
+    def read_content(self, content: Json) -> None:
+        """Take in a delta's `content`: text, or a list of typed parts."""
         if type(content) is not list:
             self.turn.text().write(content)
             return
@@ -147,7 +153,8 @@ class ChatDecoder(OpenAiDecoder):
             elif value is not None and value != "":
                 detail[key] = value
 
-    def _tool_call(self, fragment: JsonObject) -> None:
+    def read_tool_call(self, fragment: JsonObject) -> None:
+        """Take in one item of a delta's `tool_calls`."""
         function = fragment.get("function") or {}
         id, name, arguments = fragment.get("id"), function.get("name"), function.get("arguments")
         index = fragment.get("index")

@@ -66,7 +66,7 @@ class ChatCompletions(Protocol):
             stop=[*request.stop] or None,
             response_format=output
             and {"type": "json_schema", "json_schema": schema_format(output)},
-            **self._limits(request),
+            **self.limit_fields(request),
         )
 
     def decoder(self, request: Request) -> Decoder:
@@ -75,7 +75,8 @@ class ChatCompletions(Protocol):
     def _dialect(self, model: Model) -> Dialect:
         return "openai-breakpoints" if takes_breakpoints(model) else "openai"
 
-    def _limits(self, request: Request) -> JsonObject:
+    def limit_fields(self, request: Request) -> JsonObject:
+        """The fields for `max_tokens` and `reasoning`, which each dialect names differently."""
         return {"max_completion_tokens": request.max_tokens, "reasoning_effort": request.reasoning}
 
 
@@ -104,7 +105,7 @@ class CompatibleChat(ChatCompletions):
             return "openrouter"
         return "no-files" if model.provider in _NO_FILES else "compatible"
 
-    def _limits(self, request: Request) -> JsonObject:
+    def limit_fields(self, request: Request) -> JsonObject:
         provider, reasoning = request.model.provider, request.reasoning
         fields: JsonObject = {"reasoning_effort": reasoning}
         if provider == "openrouter" and reasoning is not None:

@@ -1,4 +1,4 @@
-"""What the two judges that use the `openai` package's request types share."""
+"""What the judges share."""
 
 import re
 from collections.abc import Iterator
