@@ -7,6 +7,7 @@ from tests.support.servers import DROP
 from tests.support.turns import error_of, pieces, play, turn_of
 from uaifx import (
     Citation,
+    Image,
     PartComplete,
     Reasoning,
     ReasoningDelta,
@@ -235,3 +236,26 @@ async def test_other_choices_are_ignored():
     other = event({"choices": [{"index": 1, "delta": {"content": "b"}, "finish_reason": "length"}]})
     turn = await turn_of([other, *says("a")])
     assert (turn.text, turn.finish) == ("a", "stop")
+
+
+@pytest.mark.parametrize(
+    ("sent", "shown"),
+    [
+        (["a\ud83e", "\udd80b"], ["a", "🦀b"]),
+        (["\ud83e", "\udd80\ud83e", "\udd80"], ["🦀", "🦀"]),
+        (["\udd80a\ud83e", "b"], ["\ufffda", "\ufffdb"]),
+        (["a\ud83e"], ["a", "\ufffd"]),
+    ],
+)
+async def test_deltas_hold_whole_characters_where_the_server_cuts_a_surrogate_pair(sent, shown):
+    events, _ = await play([*(delta(content=piece) for piece in sent), delta("stop"), DONE])
+    assert [e.text for e in events if isinstance(e, TextDelta)] == shown
+    assert events[-1].turn.text == "".join(shown)
+
+
+@pytest.mark.parametrize("field", ["images", "content"])
+async def test_generated_images_are_parts_of_the_turn(field):
+    urls = ["data:image/png;base64,cG5n", "https://example.com/a.png"]
+    images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    turn = await turn_of([delta(content="Here."), delta(**{field: images}), delta("stop"), DONE])
+    assert turn.message.parts == (Text("Here."), Image(b"png", "image/png"), Image(url=urls[1]))

@@ -133,12 +133,22 @@ async def test_finished_arguments_are_taken_as_they_are():
     assert [c.input for c in turn.tool_calls] == [{}, "{oops"]
 
 
-async def test_a_call_whose_arguments_change_does_not_run():
+async def test_the_final_arguments_of_a_call_outrank_its_deltas():
     def ending_with(arguments):
         return [*streamed(A)[:-1], sent("output_item.done", item=call("a", arguments)), end()]
 
     assert (await turn_of(ending_with('{"n":1}'), NAME)).tool_calls[0].input == {"n": 1}
-    assert "malformed" in (await error_of(ending_with('{"n":7}'), NAME)).message
+    assert (await turn_of(ending_with('{"n":7}'), NAME)).tool_calls[0].input == {"n": 7}
+    assert (await turn_of(ending_with("{}"), NAME)).tool_calls[0].input == {"n": 1}
+
+
+async def test_a_character_split_between_two_deltas_appears_once():
+    added, *_, done = streamed(message("a🦀"))
+    first, second = (sent("output_text.delta", delta=half) for half in ("a\ud83e", "\udd80"))
+    for deltas in ([first, second], [first]):
+        events, _ = await play([added, *deltas, done, end()], NAME)
+        assert [e.text for e in events if isinstance(e, TextDelta)] == ["a", "🦀"]
+        assert events[-1].turn.text == "a🦀"
 
 
 @pytest.mark.parametrize("ending", [[], [DROP], [DONE], [end(status="cancelled")]])

@@ -6,7 +6,7 @@ DONE = b"data: [DONE]\n\n"
 
 
 def event(chunk):
-    return b"data: %s\n\n" % json.dumps(chunk, ensure_ascii=False).encode()
+    return b"data: %s\n\n" % json.dumps(chunk, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def delta(finish=None, **fields):

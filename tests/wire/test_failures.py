@@ -27,6 +27,7 @@ def error(message, **fields):
         (402, b"", "quota", False),
         (429, error("Pay up", code="insufficient_quota"), "quota", False),
         (400, error("Your credit balance is too low"), "quota", False),
+        (400, error("You have reached your specified API usage limits."), "quota", False),
         (404, b"404 page not found", "not_found", False),
         (400, error("No", code="content_filter"), "content_filter", False),
         (413, b"", "context_length", False),
@@ -127,3 +128,17 @@ async def test_an_endless_reply_is_refused():
 async def test_a_large_event_below_the_limit():
     text = "[" * 2**22
     assert (await turn_of(pieces(b"".join(says(text)), 65536))).text == text
+
+
+@pytest.mark.parametrize(
+    ("words", "seconds"),
+    [
+        ("Please try again in 11.05s.", 11.05),
+        ("Please try again in 250ms.", 0.25),
+        ("Retry after 6 seconds.", 6),
+        ("Try again in 2 steps.", None),
+    ],
+)
+async def test_an_error_inside_a_stream_says_in_words_how_long_to_wait(words, seconds):
+    raised = await error_of([event(error(words, code="rate_limit_exceeded"))])
+    assert (raised.kind, raised.retry_after) == ("rate_limit", seconds)

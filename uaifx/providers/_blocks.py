@@ -7,7 +7,6 @@ from uaifx.llm import (
     Document,
     HostedToolCall,
     HostedToolResult,
-    Image,
     JsonObject,
     Message,
     Model,
@@ -27,12 +26,6 @@ from ._content import json_text, result_text
 from ._repairs import message_patch
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-
-
-def media_type(media: Image | Document) -> str:
-    """Without parameters such as a charset."""
-    bare = (media.media_type or "").partition(";")[0].strip().lower()
-    return "image/jpeg" if bare == "image/jpg" else bare
 
 
 def checked_image_type(kind: str) -> str:

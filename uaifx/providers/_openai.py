@@ -16,7 +16,7 @@ from uaifx.llm import (
 )
 from uaifx.wire import CallDraft, Decoder, Frame, parse_body, provider_error, token_count
 
-from ._content import media_url
+from ._content import media_type, media_url
 from ._schemas import strict_schema
 
 BREAKPOINT: JsonObject = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -33,7 +33,7 @@ class OpenAiDecoder(Decoder):
             return None
         if name == "error":
             raise provider_error(parse_body(data))
-        return None if name in ("ping", "keepalive") else decode_json(data)
+        return None if name in ("ping", "keepalive") else Decoder.decode(self, frame)
 
 
 def takes_breakpoints(model: Model) -> bool:
@@ -62,7 +62,7 @@ def plain_content(blocks: list[JsonObject]) -> Json:
 
 
 def checked_image_url(image: Image) -> str:
-    if image.url is None and image.media_type not in _IMAGE_TYPES:
+    if image.url is None and media_type(image) not in _IMAGE_TYPES:
         raise UnsupportedError(f"An image must be PNG, JPEG, WebP or GIF, not {image.media_type}.")
     return media_url(image)
 

@@ -12,6 +12,7 @@ from uaifx.llm import (
     HostedToolResult,
     Image,
     InvalidRequestError,
+    JsonObject,
     Message,
     Model,
     Ok,
@@ -26,6 +27,8 @@ from uaifx.llm import (
     user,
 )
 from uaifx.wire import Patch, When
+
+from ._content import from_data_url
 
 _TEXT_MEDIA = re.compile(r"text/|application/(json|xml|yaml|x-yaml|toml|x-sh|javascript)\b")
 
@@ -131,6 +134,19 @@ ASSISTANT_MEDIA = message_patch(
 )
 
 
+def _with_bytes(part: Part, _model: Model) -> Part:
+    if isinstance(part, Ok) and part.attachments:
+        return attrs.evolve(part, attachments=map(from_data_url, part.attachments))
+    return from_data_url(part) if isinstance(part, Image | Document) else part
+
+
+DATA_URLS = part_patch(
+    "data-urls",
+    reason="A URL must be one that the server can fetch, so a data URL is sent as its bytes.",
+    repair=_with_bytes,
+)
+
+
 def _attachments_from_user(message: Message, _model: Model) -> list[Message]:
     shown: list[str | Image | Document] = []
     for result in message.tool_results:
@@ -193,5 +209,26 @@ def user_after_results(name: str, *, when: When = None) -> Patch:
         name,
         reason="Mistral's models refuse a user message directly after a tool message.",
         apply=_bridge_results,
+        when=when,
+    )
+
+
+def signature_placeholder(data: Callable[[str], JsonObject], *, when: When) -> Patch:
+    """`data` gives the `origin.data` of a call that bears a signature, in the protocol's form."""
+    placeholder = data("skip_thought_signature_validator")
+
+    def sign_first_call(message: Message, model: Model) -> list[Message]:
+        parts = list(message.parts)
+        for position, part in enumerate(parts):
+            if isinstance(part, ToolCall):
+                signed = placeholder | (part.origin.data if part.origin else {})
+                parts[position] = attrs.evolve(part, origin=model.origin(signed))
+                break
+        return [Message(message.role, parts)]
+
+    return message_patch(
+        "gemini.signature-placeholder",
+        reason="Gemini 3 wants a signature on a turn's first call, and other models give none.",
+        repair=sign_first_call,
         when=when,
     )

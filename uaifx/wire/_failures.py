@@ -30,7 +30,7 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
         QuotaError,
         r"insufficient_quota|billing|exceeded_current_quota|\bquota_exceeded",
         r"credit balance|insufficient (balance|credit|funds)|out of credits|spending limit"
-        r"|credits are depleted",
+        r"|credits are depleted|specified (workspace )?api usage limits",
     ),
     (OverloadedError, r"overloaded|modelnotready", ""),
     (RateLimitError, r"rate_?limit|throttl|too_many_requests|resource_exhausted", ""),
@@ -65,6 +65,10 @@ _BY_STATUS: dict[int, type[ModelError]] = {
     498: OverloadedError,  # Groq's flex tier
     529: OverloadedError,
 }
+# An error inside a stream has no headers, so only its words say how long to wait.
+_STATED_WAIT = re.compile(
+    r"(?i:try again|retry) (?:in|after) (\d{1,9}(?:\.\d+)?) ?(ms|s|seconds?)\b"
+)
 _REQUEST_ID_HEADERS = (
     "x-request-id",
     "request-id",
@@ -87,6 +91,8 @@ def provider_error(body: Json, status: int | None = None, code: str = "") -> Mod
     request_id = next((str(o["request_id"]) for o in objects if o.get("request_id")), None)
     delays = (_seconds(str(o.get("retryDelay")).removesuffix("s")) for o in objects)
     retry_after = next((delay for delay in delays if delay is not None), None)
+    if retry_after is None and (wait := _STATED_WAIT.search(message)):
+        retry_after = float(wait[1]) / (1000 if wait[2] == "ms" else 1)
     return kind(message, status=status, request_id=request_id, retry_after=retry_after)
 
 

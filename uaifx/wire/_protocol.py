@@ -1,5 +1,6 @@
 """What a provider's API looks like, as pure functions of requests and frames."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
@@ -40,7 +41,13 @@ class Decoder(ABC):
 
     def decode(self, frame: Frame) -> Json:
         """The native chunk in a frame, or None for a frame without one."""
-        return decode_json(frame[1])
+        try:
+            return decode_json(frame[1])
+        except ValueError:
+            # A server that counts in UTF-16 cuts text inside a pair. Only `json` takes the halves.
+            if b"\\ud" not in frame[1].lower():
+                raise
+            return json.loads(frame[1].decode())
 
     @abstractmethod
     def process(self, chunk: Json) -> None:

@@ -1,5 +1,6 @@
 """What a decoder writes a turn into. It makes the neutral events, so no provider has to."""
 
+import re
 from collections.abc import Hashable
 from typing import TypeVar
 
@@ -28,17 +29,20 @@ from uaifx.llm import (
 
 D = TypeVar("D", bound="Draft")
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 
 class Draft:
     """A part that is still arriving. What is put in `data` becomes its `origin.data`."""
 
-    __slots__ = ("_events", "_index", "_pieces", "_turn", "data")
+    __slots__ = ("_events", "_half", "_index", "_pieces", "_turn", "data")
 
     def __init__(self, turn: "TurnWriter", index: int) -> None:
         self._turn = turn
         self._events = turn.events
         self._index = index
         self._pieces: list[str] = []
+        self._half = ""
         self.data: JsonObject = {}
 
     @property
@@ -46,11 +50,25 @@ class Draft:
         return "".join(self._pieces)
 
     def write(self, piece: str) -> None:
+        """Add to the text, and emit a delta. Half of a surrogate pair waits for the other."""
         if type(piece) is not str:
             raise TypeError(f"expected text, got {type(piece).__name__}")
+        if self._half or (not piece.isascii() and _SURROGATE.search(piece)):
+            piece = self._whole_characters(self._half + piece)
         if piece:
             self._pieces.append(piece)
             self._events.append(self._delta(piece))
+
+    def replace(self, whole: str) -> None:
+        """Make `whole` the text. If it continues what was written, the rest becomes a delta."""
+        written, self._half = self.written, ""
+        if not whole.startswith(written):
+            self._pieces, written = [_mended(whole)], whole
+        self.write(whole[len(written) :])
+
+    def _whole_characters(self, text: str) -> str:
+        self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+        return _mended(text.removesuffix(self._half))
 
     def _origin(self) -> Origin | None:
         return self._turn.model.origin(self.data) if self.data else None
@@ -63,6 +81,8 @@ class Draft:
 
 
 class TextDraft(Draft):
+    """Becomes a `Text`, with the `citations` that were added to it."""
+
     __slots__ = ("citations",)
 
     def __init__(self, turn: "TurnWriter", index: int) -> None:
@@ -80,6 +100,8 @@ class TextDraft(Draft):
 
 
 class ReasoningDraft(Draft):
+    """Becomes a `Reasoning`, which always records its producer."""
+
     __slots__ = ()
 
     def _delta(self, piece: str) -> ModelEvent:
@@ -110,6 +132,11 @@ class CallDraft(Draft):
         if was_cut and (isinstance(arguments, str) or not text.strip()):
             return None
         return ToolCall(self.id, self.name, arguments, origin=self._origin())
+
+
+def _mended(text: str) -> str:
+    """With surrogate pairs joined, and U+FFFD for a lone half, which could not even be printed."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _parse_arguments(text: str) -> JsonObject | str:
@@ -167,7 +194,10 @@ class TurnWriter:
         for index, entry in enumerate(self._parts):
             if not isinstance(entry, Draft):
                 parts.append(entry)
-            elif (part := entry._part(finish)) is not None:
+                continue
+            if entry._half:
+                entry.replace(entry.written + "\ufffd")
+            if (part := entry._part(finish)) is not None:
                 parts.append(part)
                 self.events.append(PartComplete(part, index))
         message = Message("assistant", parts)

@@ -11,7 +11,6 @@ from uaifx.llm import (
     JsonObject,
     Request,
     Usage,
-    decode_json,
 )
 from uaifx.wire import (
     CallDraft,
@@ -64,7 +63,7 @@ class MessagesDecoder(Decoder):
         name, data = frame
         if name == "error":
             raise provider_error(parse_body(data))
-        return None if name == "ping" or data == b"[DONE]" else decode_json(data)
+        return None if name == "ping" or data == b"[DONE]" else super().decode(frame)
 
     def process(self, chunk: Json) -> None:
         match chunk.get("type"):

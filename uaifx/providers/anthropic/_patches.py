@@ -23,7 +23,7 @@ from .._closed_schemas import schema_patches
 from .._history import PAIR_RESULTS, call_ids
 from .._hosted import hosted_pairs
 from .._ordering import LATER_SYSTEM, LEADING_SYSTEM, USER_FIRST, USER_LAST
-from .._repairs import ASSISTANT_MEDIA, FOREIGN_PARTS, MALFORMED_CALLS
+from .._repairs import ASSISTANT_MEDIA, DATA_URLS, FOREIGN_PARTS, MALFORMED_CALLS
 from .._thinking import (
     BINDING_BETA,
     THINKING_FIRST,
@@ -138,6 +138,7 @@ PATCHES = (
     LEADING_SYSTEM,
     LATER_SYSTEM,
     TRIM_TEXT,
+    DATA_URLS,
     ASSISTANT_MEDIA,
     PAIR_RESULTS,
     call_ids("anthropic.call-ids", r"[A-Za-z0-9_-]+"),

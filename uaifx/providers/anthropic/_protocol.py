@@ -24,11 +24,11 @@ from uaifx.llm import (
 )
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
-from .._blocks import checked_image_type, empty_document, media_type, visible_result
+from .._blocks import checked_image_type, empty_document, visible_result
 from .._cache_points import cache_ttl
 from .._claude import check_settings, claude, max_tokens, thinking_fields, tool_choice
 from .._closed_schemas import output_schema
-from .._content import base64_text, without_none
+from .._content import base64_text, media_type, without_none
 from .._ordering import alternating
 from .._repairs import document_text
 from ._decoder import MessagesDecoder

@@ -14,7 +14,6 @@ from uaifx.llm import (
     JsonObject,
     Request,
     Usage,
-    decode_json,
 )
 from uaifx.wire import CallDraft, Decoder, Frame, TextDraft, provider_error, token_count
 
@@ -56,7 +55,7 @@ class ConverseDecoder(Decoder):
 
     def decode(self, frame: Frame) -> Json:
         name, payload = frame
-        return {name: decode_json(payload)} if payload else None
+        return {name: super().decode(frame)} if payload else None
 
     def process(self, chunk: Json) -> None:
         for name, event in chunk.items():

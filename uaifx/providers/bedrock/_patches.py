@@ -35,6 +35,7 @@ from .._hosted import hosted_pairs
 from .._ordering import LATER_SYSTEM, LEADING_SYSTEM, USER_FIRST, USER_LAST
 from .._repairs import (
     ASSISTANT_MEDIA,
+    DATA_URLS,
     FOREIGN_PARTS,
     MALFORMED_CALLS,
     RESULT_ATTACHMENTS,
@@ -183,6 +184,7 @@ PATCHES = (
     LEADING_SYSTEM,
     LATER_SYSTEM,
     TRIM_TEXT,
+    DATA_URLS,
     ASSISTANT_MEDIA,
     PAIR_RESULTS,
     # Converse allows dots and colons too, but hands ids on to models that do not.

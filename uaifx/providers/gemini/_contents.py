@@ -24,11 +24,10 @@ from uaifx.llm import (
 )
 from uaifx.wire import encoded_once
 
-from .._content import base64_text, json_text, without_none
+from .._content import base64_text, json_text, media_type, without_none
 from ._hosted import native_part
 
 _READABLE = re.compile(r"application/pdf|(image|audio|video|text)/")
-_DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 # In a response `$ref` points to a file, and every number is read as a double.
 _MISREAD = re.compile(rb'"\$ref":|[:,\[]-?\d{16}')
 
@@ -105,8 +104,7 @@ def _file(file: Image | Document) -> JsonObject:
                 f"Gemini cannot read {file.name or 'a file'} of type {file.media_type}. "
                 "It takes PDF, text, images, audio and video."
             )
-        return {"inlineData": {"mimeType": file.media_type, "data": base64_text(file)}}
-    if inline := _DATA_URL.match(file.url):
-        return {"inlineData": {"mimeType": inline[1], "data": file.url[inline.end() :]}}
-    media_type = file.media_type or mimetypes.guess_type(re.split("[?#]", file.url)[0])[0]
-    return {"fileData": without_none(fileUri=file.url, mimeType=media_type)}
+        kind = media_type(file) if isinstance(file, Image) else file.media_type
+        return {"inlineData": {"mimeType": kind, "data": base64_text(file)}}
+    kind = file.media_type or mimetypes.guess_type(re.split("[?#]", file.url)[0])[0]
+    return {"fileData": without_none(fileUri=file.url, mimeType=kind)}

@@ -13,21 +13,28 @@ from uaifx.llm import (
     Ok,
     Part,
     Request,
-    ToolCall,
     ToolDescriptor,
     user,
 )
 from uaifx.wire import Patch
 
+from .._content import media_type
 from .._history import PAIR_RESULTS
 from .._ordering import LATER_SYSTEM, LEADING_SYSTEM, USER_FIRST, USER_LAST
-from .._repairs import EMPTY_PARTS, FOREIGN_PARTS, MALFORMED_CALLS, TEXT_DOCUMENTS, message_patch
+from .._repairs import (
+    DATA_URLS,
+    EMPTY_PARTS,
+    FOREIGN_PARTS,
+    MALFORMED_CALLS,
+    TEXT_DOCUMENTS,
+    message_patch,
+    signature_placeholder,
+)
 from .._schemas import tool_patch
 from ._models import generation
 from ._schema import sanitize
 from ._thinking import THINKING_LEVEL
 
-_PLACEHOLDER = "skip_thought_signature_validator"
 _FILES_IN_RESPONSES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 _role = operator.attrgetter("role")
 
@@ -45,7 +52,7 @@ def _foreign_files_from_user(message: Message, _model: Model) -> list[Message]:
 
 def _result_files(message: Message, model: Model) -> list[Message]:
     def fits(file: Image | Document) -> bool:
-        return generation(model) >= 3 and not file.url and file.media_type in _FILES_IN_RESPONSES
+        return generation(model) >= 3 and not file.url and media_type(file) in _FILES_IN_RESPONSES
 
     parts = list(message.parts)
     moved: list[str | Image | Document] = []
@@ -68,16 +75,6 @@ def _join_model_turns(request: Request) -> Request:
     return request.evolve(messages=messages)
 
 
-def _sign_first_call(message: Message, model: Model) -> list[Message]:
-    parts = list(message.parts)
-    for position, part in enumerate(parts):
-        if isinstance(part, ToolCall):
-            data = {"thoughtSignature": _PLACEHOLDER} | (part.origin.data if part.origin else {})
-            parts[position] = attrs.evolve(part, origin=model.origin(data))
-            break
-    return [Message(message.role, parts)]
-
-
 def _sanitize_tool(tool: ToolDescriptor) -> ToolDescriptor:
     return attrs.evolve(tool, parameters=sanitize(tool.parameters))
 
@@ -95,6 +92,7 @@ GEMINI_PATCHES = (
     Patch.request("gemini.output-schema", reason=_PARTIAL_SCHEMAS, apply=_sanitize_output),
     FOREIGN_PARTS,
     MALFORMED_CALLS,
+    DATA_URLS,
     message_patch(
         "gemini.foreign-files",
         reason="The model's turn can hold only files that this model made and signed.",
@@ -117,10 +115,8 @@ GEMINI_PATCHES = (
         reason="A turn with calls must directly follow the user's turn or a function response.",
         apply=_join_model_turns,
     ),
-    message_patch(
-        "gemini.signature-placeholder",
-        reason="Gemini 3 wants a signature on a turn's first call, and other models give none.",
-        repair=_sign_first_call,
+    signature_placeholder(
+        lambda signature: {"thoughtSignature": signature},
         when=lambda request: generation(request.model) >= 3,
     ),
     tool_patch("gemini.sanitize", reason=_PARTIAL_SCHEMAS, repair=_sanitize_tool),

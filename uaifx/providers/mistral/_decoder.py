@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from uaifx.llm import Citation, Image, Json, JsonObject, Ok, Request, decode_json
+from uaifx.llm import Citation, Json, JsonObject, Ok, Request, decode_json
 
+from .._content import generated_image
 from ..openai_chat import ChatDecoder
 
 
@@ -34,8 +35,7 @@ class MistralDecoder(ChatDecoder):
                 case "tool_reference":
                     self._cite(chunk)
                 case "image_url":
-                    url = chunk["image_url"]
-                    self.turn.add(Image(url=url if isinstance(url, str) else url["url"]))
+                    self.turn.add(generated_image(chunk))
                 case "text" | None:
                     self.read_content(chunk.get("text") or "")
         return None

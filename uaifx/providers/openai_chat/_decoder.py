@@ -14,7 +14,7 @@ from uaifx.llm import (
 )
 from uaifx.wire import CallDraft, provider_error, token_count
 
-from .._content import json_text
+from .._content import generated_image, json_text
 from .._openai import OpenAiDecoder, citation, is_whole, total_output
 
 _FINISHES: dict[str, Finish] = {
@@ -105,6 +105,8 @@ class ChatDecoder(OpenAiDecoder):
             self.read_content(refusal)
         for fragment in delta.get("tool_calls") or ():
             self.read_tool_call(fragment)
+        for image in delta.get("images") or ():
+            self.turn.add(generated_image(image))
         for executed in delta.get("executed_tools") or ():
             self._hosted_call(executed)
         for annotation in delta.get("annotations") or ():
@@ -121,6 +123,8 @@ class ChatDecoder(OpenAiDecoder):
                 inner = part.get("summary") or part.get("thinking") or ()
                 for piece in [{"text": inner}] if isinstance(inner, str) else inner:
                     self.turn.reasoning().write(piece.get("text") or "")
+            elif part.get("type") == "image_url":
+                self.turn.add(generated_image(part))
             elif text := part.get("text"):
                 self.turn.text().write(text)
 

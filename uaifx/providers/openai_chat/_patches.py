@@ -18,6 +18,7 @@ from .._repairs import (
     RESULT_ATTACHMENTS,
     TEXT_DOCUMENTS,
     message_patch,
+    signature_placeholder,
     user_after_results,
 )
 from .._schemas import STRICT_TOOLS, rewrite_schema, tool_patch
@@ -33,6 +34,12 @@ def _wants_reasoning_content(request: Request) -> bool:
     # Other hosts of the same models refuse the field.
     hosts = r"//api\.(deepseek\.com|moonshot\.(ai|cn)|z\.ai)\b"
     return request.model.provider == "deepseek" or bool(re.search(hosts, request.model.base_url))
+
+
+def _wants_signatures(request: Request) -> bool:
+    # Gateways sign for themselves, and may refuse the field.
+    is_google = re.match(r"https://[\w.-]+\.googleapis\.com/", request.model.base_url)
+    return bool(is_google and re.search(r"gemini-(?![12]\b)", request.model.id))
 
 
 def _with_reasoning_content(message: Message, model: Model) -> list[Message]:
@@ -75,6 +82,11 @@ CHAT_PATCHES = (
 COMPATIBLE_PATCHES = (
     *CHAT_PATCHES,
     call_ids("mistral.call-ids", r"[A-Za-z0-9]{9}", length=9, when=_MISTRAL),
+    call_ids("anthropic.call-ids", r"[A-Za-z0-9_-]+", when=_model_family("claude")),
+    signature_placeholder(
+        lambda signature: {"extra_content": {"google": {"thought_signature": signature}}},
+        when=_wants_signatures,
+    ),
     user_after_results("mistral.user-after-results", when=_MISTRAL),
     message_patch(
         "deepseek.reasoning-content",

@@ -8,7 +8,6 @@ from uaifx.llm import (
     Request,
     ServerError,
     Usage,
-    decode_json,
 )
 from uaifx.wire import CallDraft, ReasoningDraft, TextDraft, provider_error, token_count
 
@@ -144,8 +143,10 @@ class ResponsesDecoder(OpenAiDecoder):
             item.call_id = call.id = str(native["call_id"])
         if arguments := native.get("arguments"):
             whole = arguments if isinstance(arguments, str) else json_text(arguments)
-            if not _complete(call, whole) and decode_json(call.written) != decode_json(whole):
-                raise ValueError("a call's final arguments differ from those that were streamed")
+            if whole == "{}":  # may be a placeholder, which must not erase real arguments
+                _complete(call, whole)
+            else:
+                call.replace(whole)
         if native.get("namespace"):
             call.data["namespace"] = native["namespace"]
         if native.get("status") == "completed" and not call.written:
@@ -185,12 +186,10 @@ class ResponsesDecoder(OpenAiDecoder):
         return self._max_tokens is not None and usage.output_tokens == self._max_tokens
 
 
-def _complete(draft: TextDraft | ReasoningDraft | CallDraft, whole: str) -> bool:
-    """Write what is missing of `whole`. False if the deltas said something else."""
-    written = draft.written
-    if continues := whole.startswith(written):
-        draft.write(whole[len(written) :])
-    return continues
+def _complete(draft: TextDraft | ReasoningDraft | CallDraft, whole: str) -> None:
+    """Write what is missing of `whole`, unless the deltas said something else."""
+    if whole.startswith(draft.written):
+        draft.replace(whole)
 
 
 def _names(event: JsonObject) -> tuple[str, Json, Json, Json]:
