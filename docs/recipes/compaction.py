@@ -61,12 +61,10 @@ async def compact(
     rules = [message for message in old if message.role == "system"]
     if len(old) - len(rules) < 2:
         return tuple(history)
-    async with agent(Request(summarizer, messages=old, prompt=SUMMARIZE)).open(ctx) as run:
-        async for _ in run:
-            pass
-    if run.state.outcome != "finished" or not run.state.text.strip():
-        raise RuntimeError(f"The model gave no whole summary ({run.state.outcome}).")
-    return (*rules, user(f"A summary of our conversation so far:\n\n{run.state.text}"), *recent)
+    state = await agent(Request(summarizer, messages=old, prompt=SUMMARIZE)).drain().run(ctx)
+    if state.outcome != "finished" or not state.text.strip():
+        raise RuntimeError(f"The model gave no whole summary ({state.outcome}).")
+    return (*rules, user(f"A summary of our conversation so far:\n\n{state.text}"), *recent)
 
 
 def save_as_new(path: Path, history: Sequence[Message]) -> None:

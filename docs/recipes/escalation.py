@@ -9,7 +9,7 @@ import sys
 import attrs
 import trio
 
-from uaifx import AgentState, Client, Env, LanguageModel, Request, Tool, Toolkit, agent, model
+from uaifx import Client, Request, Tool, Toolkit, agent, model
 from uaifx.encoding import visible
 
 
@@ -25,13 +25,6 @@ escalate = Tool.signal(
 )
 
 
-async def finish(request: Request, toolkit: Toolkit, env: Env[LanguageModel]) -> AgentState:
-    async with agent(request, toolkit).open(env) as run:
-        async for _ in run:
-            pass
-    return run.state
-
-
 async def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser(description="Escalate from a cheap model to a strong one.")
     parser.add_argument("prompt")
@@ -42,7 +35,8 @@ async def main(argv: list[str]) -> None:
     cheap, strong = (model(name, base_url=args.base_url) for name in (args.cheap, args.strong))
 
     async with Client() as client:
-        state = await finish(Request(cheap, prompt=args.prompt), Toolkit.make(escalate), client.env)
+        attempt = agent(Request(cheap, prompt=args.prompt), Toolkit.make(escalate))
+        state = await attempt.drain().run(client.env)
         if state.outcome == "signalled":
             print("escalating:", visible(state.signals[0].value.reason), file=sys.stderr)
             # The signal has a result like any call, so any provider accepts this history.
@@ -51,7 +45,7 @@ async def main(argv: list[str]) -> None:
                 system="A smaller model has escalated this conversation to you. Answer the user.",
                 messages=state.history,
             )
-            state = await finish(handover, Toolkit.make(), client.env)
+            state = await agent(handover).drain().run(client.env)
     if state.outcome != "finished":
         sys.exit(f"There is no whole answer: {state.outcome}")
     print(visible(state.text))

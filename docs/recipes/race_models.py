@@ -17,12 +17,10 @@ async def ask(
     ctx: Context[LanguageModel], contender: Model, prompt: str, delay: float
 ) -> tuple[Model, str]:
     await trio.sleep(delay)
-    async with agent(Request(contender, prompt=prompt)).open(ctx) as run:
-        async for _ in run:
-            pass
-    if run.state.outcome != "finished":  # a quick refusal or half an answer must not win
-        raise RuntimeError(f"{contender.id} gave no whole answer: {run.state.outcome}")
-    return contender, run.state.text
+    state = await agent(Request(contender, prompt=prompt)).drain().run(ctx)
+    if state.outcome != "finished":  # a quick refusal or half an answer must not win
+        raise RuntimeError(f"{contender.id} gave no whole answer: {state.outcome}")
+    return contender, state.text
 
 
 async def main(argv: list[str]) -> None:

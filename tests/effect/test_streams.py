@@ -49,6 +49,18 @@ async def test_operators_chain_and_a_stream_is_reusable(autojump_clock):
     assert seen == [1, 2, 3] * 2
 
 
+async def test_drain_reads_to_the_end_and_gives_the_state(autojump_clock):
+    seen, log = [], []
+    draining = merge(items(1, 2, log=log).tap(seen.append)).drain()
+    assert seen == []
+    assert await draining.run(ENV) == (None,)
+    assert (seen, len(log)) == ([1, 2], 2)
+    with pytest.raises(KeyError):
+        await items(1, KeyError).drain().run(ENV)
+    with pytest.raises(trio.TooSlowError):
+        await items(1, 2, every=1).drain().timeout(1.5).run(ENV)
+
+
 async def test_operators_keep_a_state_that_is_replaced_as_it_goes(autojump_clock):
     class Counter(Events):
         state = 0

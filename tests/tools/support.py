@@ -12,10 +12,7 @@ def outcomes(results):
 
 
 async def results_of(kit, batch, **options):
-    async with kit.run(batch, **options).open(ENV) as events:
-        async for _ in events:
-            pass
-    return events.state
+    return await kit.run(batch, **options).drain().run(ENV)
 
 
 async def result_of(one, *middleware, **input):

@@ -53,6 +53,8 @@ class Stream(Generic[Event, Needs, State]):
         return self._open(env)  # type: ignore[return-value]  # streams suppress no exception
 
     def map(self, function: Callable[[Event], B]) -> "Stream[B, Needs, State]":
+        """Each event as `function` returns it."""
+
         async def pull(source: Events[Event, State]) -> B:
             return function(await anext(source))
 
@@ -65,6 +67,8 @@ class Stream(Generic[Event, Needs, State]):
     @overload
     def filter(self, keep: Callable[[Event], object]) -> "Stream[Event, Needs, State]": ...
     def filter(self, keep: Callable[[Event], object]) -> "Stream[Any, Needs, State]":
+        """Only the events for which `keep` is true. A type guard narrows their type."""
+
         async def pull(source: Events[Event, State]) -> Event:
             while not keep(event := await anext(source)):
                 pass
@@ -101,6 +105,20 @@ class Stream(Generic[Event, Needs, State]):
         async def run(env: Env[Needs]) -> list[Event]:
             async with self.open(env) as events:
                 return [event async for event in events]
+
+        return Effect(self.requires, run)
+
+    def drain(self) -> Effect[State, Needs]:
+        """An effect that reads the stream to its end, drops the events and gives the state.
+
+        If it fails or is cancelled there is no state to give. Use `open` to keep it even then.
+        """
+
+        async def run(env: Env[Needs]) -> State:
+            async with self.open(env) as events:
+                async for _ in events:
+                    pass
+            return events.state
 
         return Effect(self.requires, run)
 

@@ -47,6 +47,9 @@ async def operators(words: Stream[str, Cache, Tally], env: Env[Cache]) -> None:
             assert_type(event, str)
     assert_type(events.state, Tally)
     assert_type(await chained.collect().run(env), list[str])
+    assert_type(await chained.drain().run(env), Tally)
+    # rejected: argument Cache
+    await chained.drain().run(Env.empty())
     # rejected: argument Cache
     chained.open(Env.empty())
     # rejected: attribute __aiter__
