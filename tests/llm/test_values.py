@@ -66,6 +66,7 @@ def test_media_from_a_file(tmp_path):
         (lambda: Request(MODEL, max_token=1), "max_token"),
         (lambda: user(tool_call("a", "f")), "cannot hold a ToolCall"),
         (lambda: system(Image(url="https://a.test")), "cannot hold"),
+        (lambda: tool_call("a", "f", [1]), "'input' must be"),
         (lambda: Message("robot", "a"), "role"),
         (lambda: Image("a.png"), "url="),
     ],

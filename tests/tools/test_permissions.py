@@ -304,6 +304,7 @@ async def test_signals_and_interactions_need_a_grant_too():
         (RequireApproval(lambda call: call.name == "search"), False),
         (RequireApproval(lambda call: call.input.get("query") == "x"), False),
         (RequireApproval(lambda call: "x" in str(call.input)), False),
+        (RequireApproval(lambda call: isinstance(call.input, dict) and "q" in call.input), False),
     ],
 )
 def test_a_provider_tool_is_offered_only_if_all_its_calls_are_permitted(policy, offered):

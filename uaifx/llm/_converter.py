@@ -96,7 +96,6 @@ converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, 
 # cattrs would call str(), int() and bool(), which accept almost anything.
 for _kind in (str, int, bool):
     converter.register_structure_hook(_kind, _exactly(_kind))
-converter.register_structure_hook(JsonObject | str, _exactly(dict, str))
 converter.register_structure_hook(Effort | int | None, _exactly(str, int, type(None)))
 converter.register_structure_hook(
     ToolChoice | None, lambda data, _: ForceTool(**data) if isinstance(data, dict) else data

@@ -38,6 +38,8 @@ def _as_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:
 
 @attrs.frozen
 class Text:
+    """Plain text, with the sources that the model cited for it."""
+
     text: str = attrs.field(validator=attrs.validators.instance_of(str))
     citations: tuple[Citation, ...] = attrs.field(default=(), converter=_as_citations, kw_only=True)
     origin: Origin | None = attrs.field(default=None, kw_only=True)
@@ -89,11 +91,17 @@ class Reasoning:
 
 @attrs.frozen
 class ToolCall:
-    """A call for us to run. `input` is the model's raw text if that was not a JSON object."""
+    """A call for us to run.
+
+    `input` is a dict, or the model's raw text if that was not a JSON object. An approval predicate
+    always gets a dict.
+    """
 
     id: str
     name: str
-    input: JsonObject | str = attrs.field(factory=dict, hash=False)
+    input: Json = attrs.field(
+        factory=dict, hash=False, validator=attrs.validators.instance_of((dict, str))
+    )
     origin: Origin | None = attrs.field(default=None, kw_only=True)
 
 

@@ -1,6 +1,6 @@
 """An environment's policy, as far as it concerns tools."""
 
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 
 from uaifx.effect import Env
 from uaifx.llm import Json, ToolCall, ToolDescriptor
@@ -24,7 +24,7 @@ class ToolPolicy:
 
     def offers(self, hosted: ToolDescriptor) -> bool:
         """Whether a provider tool may be offered, which must not depend on its arguments."""
-        call = ToolCall("", hosted.name, cast(Json, _Unknown()))
+        call = _Unseen(hosted.name)
         try:
             if any(rule.predicate(call) for rule in self.requirements):
                 return False
@@ -33,10 +33,13 @@ class ToolPolicy:
         return self.permits(hosted.name, None)
 
 
-class _Unknown:
-    """Stands for the arguments of a provider tool. Any look at it raises."""
+class _Unseen(ToolCall):
+    """Stands for any call of a provider tool. Reading its `input` raises, if only for its type."""
 
-    def _refuse(self, *_: object) -> NoReturn:
+    def __init__(self, name: str) -> None:
+        for field, value in (("id", ""), ("name", name), ("origin", None)):
+            object.__setattr__(self, field, value)
+
+    @property
+    def input(self) -> NoReturn:
         raise TypeError("The arguments of a provider tool are not known beforehand.")
-
-    __bool__ = __eq__ = __repr__ = _refuse

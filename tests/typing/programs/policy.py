@@ -47,7 +47,7 @@ class Cents:
     cents: int
 
 
-@tool(needs_approval=lambda call: call.name == "pay")
+@tool(needs_approval=lambda call: call.input["cents"] > 100)
 async def pay(ctx: ToolContext[Disk], cents: int) -> None: ...
 
 
