@@ -1,6 +1,7 @@
 """Answers that come later."""
 
 import json
+import re
 import subprocess
 import sys
 import uuid
@@ -259,6 +260,21 @@ async def test_a_run_saved_in_version_1_resumes_and_its_ids_are_the_same():
     assert questions(load_history(SAVED.read_bytes()))["a"].id == (
         "33b1d09d3ec62f9f-5924f263c53fab7066d6fd7202a78ffb"
     )
+
+
+async def test_a_run_is_saved_as_in_version_1_with_the_state_of_its_sub_agents():
+    def without_nonces(document):
+        return json.loads(re.sub(r'"nonce": ?"\w+"', '"nonce": ""', document))
+
+    saved = dump_history((await Bank(**EVERYTHING).run()).history)
+    assert without_nonces(saved) == without_nonces(SAVED.read_text())
+
+
+@pytest.mark.parametrize(("steps", "outcome"), [(1, "boss is done"), (25, "execution_error")])
+async def test_a_sub_agent_saved_in_version_1_keeps_its_count_of_steps(steps, outcome):
+    history = load_history(SAVED.read_text().replace('"steps": 1', f'"steps": {steps}'))
+    state = await Bank(**EVERYTHING).run(history, *map(agreeing, questions(history).values()))
+    assert results(state.history)["boss"] == outcome
 
 
 def test_a_damaged_suspension_is_named():

@@ -52,6 +52,7 @@ def agent_tool(
                 await ctx.emit(event)
         state = run.state
         if state.outcome == "suspended":
+            # Stored with the pending call, so its form is part of the history format.
             saved = {"history": [*map(to_json, state.history)], "steps": steps + state.steps}
             return ctx.suspend(open_questions(state.history), saved)
         if state.outcome != "finished":
