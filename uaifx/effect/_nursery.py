@@ -56,6 +56,7 @@ def only_cancelled(error: BaseException) -> bool:
 
 
 def leaves(error: BaseException) -> Iterator[BaseException]:
+    """The exceptions inside `error`, through groups of any depth, or else `error` itself."""
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
             yield from leaves(member)

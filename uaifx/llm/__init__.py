@@ -28,11 +28,16 @@ from ._events import (
     TurnComplete,
     TurnReset,
 )
-from ._json import MAX_DEPTH, Json, JsonObject, decode_json, encode_json, nests_too_deeply
+from ._json import MAX_DEPTH as MAX_DEPTH
+from ._json import Json, JsonObject, decode_json, encode_json
+from ._json import nests_too_deeply as nests_too_deeply
 from ._language_model import BaseLanguageModel, LanguageModel, complete_turn, stream_turn
-from ._memo import memoized, quick_key
-from ._messages import Message, Role, answering, assistant, system, tool_call, tool_result, user
-from ._model import Capabilities, Limits, Model, names_credential
+from ._memo import memoized as memoized
+from ._memo import quick_key as quick_key
+from ._messages import Message, Role, assistant, system, tool_call, tool_result, user
+from ._messages import answering as answering
+from ._model import Capabilities, Limits, Model
+from ._model import names_credential as names_credential
 from ._parts import (
     CacheHint,
     Citation,
@@ -60,11 +65,11 @@ from ._request import (
     ToolChoice,
     ToolDescriptor,
 )
-from ._storage import StorageError, dump_history, from_json, load_history, open_document, to_json
+from ._storage import StorageError, dump_history, from_json, load_history, to_json
+from ._storage import open_document as open_document
 from ._turn import Finish, Turn, Usage
 
 __all__ = [
-    "MAX_DEPTH",
     "AuthenticationError",
     "BaseLanguageModel",
     "CacheHint",
@@ -126,7 +131,6 @@ __all__ = [
     "TurnReset",
     "UnsupportedError",
     "Usage",
-    "answering",
     "assistant",
     "complete_turn",
     "decode_json",
@@ -134,11 +138,6 @@ __all__ = [
     "encode_json",
     "from_json",
     "load_history",
-    "memoized",
-    "names_credential",
-    "nests_too_deeply",
-    "open_document",
-    "quick_key",
     "stream_turn",
     "system",
     "to_json",

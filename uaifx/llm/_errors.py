@@ -62,6 +62,8 @@ class AuthenticationError(ModelError):
 
 
 class RateLimitError(ModelError):
+    """Too many requests or tokens for now. `retry_after` is the wait, if the provider gave one."""
+
     kind = "rate_limit"
     retryable = True
 
@@ -73,6 +75,8 @@ class QuotaError(ModelError):
 
 
 class InvalidRequestError(ModelError):
+    """The request is wrong as it stands, so sending it again will not help."""
+
     kind = "invalid_request"
 
 
@@ -83,6 +87,8 @@ class ContextLengthError(ModelError):
 
 
 class NotFoundError(ModelError):
+    """The server has no such model or path. Check the model's id and `base_url`."""
+
     kind = "not_found"
 
 
@@ -93,11 +99,15 @@ class ContentFilterError(ModelError):
 
 
 class OverloadedError(ModelError):
+    """The provider has no capacity at the moment."""
+
     kind = "overloaded"
     retryable = True
 
 
 class ServerError(ModelError):
+    """The provider failed, through no fault of the request."""
+
     kind = "server"
     retryable = True
 
@@ -110,11 +120,15 @@ class IncompleteError(ModelError):
 
 
 class ModelTimeoutError(ModelError):
+    """Connecting took too long, or the server fell silent. See `Timeouts`."""
+
     kind = "timeout"
     retryable = True
 
 
 class ModelConnectionError(ModelError):
+    """The server could not be reached, or the connection broke before it answered."""
+
     kind = "connection"
     retryable = True
 

@@ -11,12 +11,16 @@ from ._turn import Turn
 
 @attrs.frozen
 class TextDelta:
+    """The next piece of the answer's text."""
+
     text: str
     index: int = 0
 
 
 @attrs.frozen
 class ReasoningDelta:
+    """The next piece of the model's thinking, where the provider shows it."""
+
     text: str
     index: int = 0
 

@@ -65,14 +65,17 @@ class Message(Memoizing):
 
 
 def system(*parts: str | Text | CacheHint) -> Message:
+    """Instructions as a message of the history. `Request(system=...)` puts them before it."""
     return Message("system", parts)
 
 
 def user(*parts: str | Text | Image | Document | CacheHint) -> Message:
+    """A message from the user: `user("What is this?", Image.from_path("cat.png"))`."""
     return Message("user", parts)
 
 
 def assistant(*parts: str | Part) -> Message:
+    """A message from the model, for a history that you write yourself."""
     return Message("assistant", parts)
 
 

@@ -4,14 +4,18 @@ from ._context import ToolContext
 from ._decorator import tool
 from ._errors import DuplicateToolName, ShapeMismatch, ToolFailure, ToolValidationError
 from ._events import ToolEvent, ToolOutput, ToolProgress
-from ._executor import DEFAULT_CONCURRENCY, interrupted, not_started
+from ._executor import DEFAULT_CONCURRENCY
+from ._executor import interrupted as interrupted
+from ._executor import not_started as not_started
 from ._handles import Handle, HandleConsumed, Handles
 from ._middleware import Middleware, Next, middleware
 from ._paths import PathGlob
 from ._patterns import Glob
 from ._permissions import Card, Rule, Wallet, allow, deny
 from ._questions import Answer, Approver, Asked, Question, RequireApproval
-from ._suspension import Resumed, check_answers, questions_in
+from ._suspension import Resumed
+from ._suspension import check_answers as check_answers
+from ._suspension import questions_in as questions_in
 from ._tool import AnyTool, InteractionTool, LocalTool, ProviderTool, SignalTool, Tool, ToolOptions
 from ._toolkit import Toolkit
 from .schema import UnsupportedType
@@ -52,11 +56,7 @@ __all__ = [
     "UnsupportedType",
     "Wallet",
     "allow",
-    "check_answers",
     "deny",
-    "interrupted",
     "middleware",
-    "not_started",
-    "questions_in",
     "tool",
 ]

@@ -27,11 +27,13 @@ DEFAULT_CONCURRENCY = 16
 
 
 def not_started(call: ToolCall) -> Failure:
+    """The result of a call that never began."""
     reason = "The run ended before this call began. It had no effect."
     return Failure("cancelled", reason, call_id=call.id, name=call.name)
 
 
 def interrupted(call: ToolCall) -> Failure:
+    """The result of a call that was stopped while it ran."""
     reason = "The run ended while this call was running. It may have taken effect."
     return Failure("interrupted", reason, call_id=call.id, name=call.name)
 

@@ -86,6 +86,7 @@ def _json(question: Question) -> JsonObject:
 
 
 def questions_in(results: Iterable[ToolResult]) -> tuple[Question, ...]:
+    """What the pending ones among `results` wait for."""
     suspensions = filter(None, map(Suspension.of, results))
     return tuple(question for suspension in suspensions for question in suspension.questions)
 

@@ -49,6 +49,8 @@ _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keywords that `@tool` and `Tool.make` take."""
+
     description: str
     """Defaults to the docstring."""
     output: Shape
@@ -289,11 +291,15 @@ class ProviderTool(Tool[Never]):
 
 @attrs.frozen(repr=False, eq=False)
 class SignalTool(Tool[Never]):
+    """Made by `Tool.signal`. It has no handler: a valid call ends the run as `signalled`."""
+
     kind: ClassVar[Literal["signal"]] = "signal"
 
 
 @attrs.frozen(repr=False, eq=False)
 class InteractionTool(Tool[Never]):
+    """Made by `Tool.interaction`. It has no handler: a call waits for someone's answer."""
+
     kind: ClassVar[Literal["interaction"]] = "interaction"
     answer: Codec[Any]
 

@@ -12,8 +12,8 @@ from typing import Any
 import attrs
 import trio
 
-from uaifx.agents import Budget
-from uaifx.agents._decisions import (
+from uaifx.agents import (
+    Budget,
     any_spent,
     budgets_of,
     outcome_of_turn,

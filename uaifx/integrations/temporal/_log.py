@@ -10,8 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from uaifx.agents import AgentState, Signal
-from uaifx.agents._decisions import is_pending, signalled
+from uaifx.agents import AgentState, Signal, is_pending, signalled
 from uaifx.llm import (
     Json,
     JsonObject,

@@ -15,7 +15,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError
 
-from uaifx.agents._decisions import outcome_of_calls, outcome_of_turn
+from uaifx.agents import outcome_of_calls, outcome_of_turn
 from uaifx.llm import Failure, Ok, StorageError, ToolCall, Turn, assistant
 
 from . import _records as records

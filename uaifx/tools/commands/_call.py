@@ -30,6 +30,8 @@ _CANCELLED = "The call was cancelled. It may have taken effect."
 
 
 class CallOptions(TypedDict, total=False):
+    """The keywords that `Call.result`, `Call.collect` and `Call.open` take."""
+
     stdin: bytes | str | ReceiveStream
     """Empty by default. A stream is moved into the call, which closes it."""
     cards: Iterable[Card]

@@ -18,9 +18,8 @@ from uaifx.llm import Failure, Json
 from .._context import ToolContext, context_services
 from .._errors import ToolFailure
 from .._output import MAX_OUTPUT_BYTES, MAX_REASON_CHARS
-from .._stack import _misfit
 from .._tool import LocalTool, Tool
-from ..schema import codec_for, describe
+from ..schema import codec_for, describe, why_unfit
 from ._collector import Capture, at_word_ends
 from ._errors import DefinitionMismatch
 from ._pipe import holding
@@ -129,7 +128,7 @@ def declared_error(tool: LocalTool[Any], failure: Failure) -> Exception | None:
 
 
 def check_fit(problem: str, given: Json, wanted: Json, where: str) -> None:
-    if misfit := _misfit(given, wanted, where):
+    if misfit := why_unfit(given, wanted, where):
         raise DefinitionMismatch(f"{problem}: {misfit}.")
 
 

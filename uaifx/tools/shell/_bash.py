@@ -21,6 +21,8 @@ class Exit:
 
 
 class Bash(Protocol):
+    """The commands of `bash`, as `Tool.client(bash_definition, ...)` offers them."""
+
     @command(stdout=True, stderr=True, errors=TimedOut | Refused)
     def run(self, script: str, cwd: str = ".", timeout: float | None = None) -> Exit:
         """Run a bash script, and give its exit code, stdout and stderr.
