@@ -88,6 +88,7 @@ async def test_connection_refused():
 async def test_a_usage_error_is_json_too():
     result = await uaifx("run", "--json")
     assert (result.status, [line["kind"] for line in result.lines]) == (2, ["usage"])
+    assert result.lines[0]["version"] == 1
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,8 @@ async def test_json_holds_any_progress_and_nothing_else():
     assert values[:2] == [{"day": "2030-01-02"}, "nan"]
     assert [type(value) for value in values[2:]] == [str] * 3
     assert result.err == "printed\nfrom a child\n"
-    last = result.lines[-1]
+    first, *_, last = result.lines
+    assert first == {"type": "start", "version": 1}
     assert (last["type"], last["outcome"], last["text"]) == ("result", "finished", "ok")
     assert last["usage"]["input_tokens"] == 20
 
@@ -191,7 +192,8 @@ async def test_a_restart_takes_back_the_lost_text(as_json):
     async with socket_server([delta(content="Lost"), DROP], says("Kept")) as server:
         result = await uaifx("run", "Go", *at(server), *options)
     if as_json:
-        assert [line["type"] for line in result.lines[:3]] == [
+        assert [line["type"] for line in result.lines[:4]] == [
+            "start",
             "text_delta",
             "turn_reset",
             "text_delta",

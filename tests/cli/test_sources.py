@@ -111,9 +111,14 @@ def acme(project, monkeypatch):
 
 async def test_plugins_are_listed_and_work_only_when_named(project, acme):
     assert "tools       parrot  acme 1.0  acme:echo\n" in (await uaifx("plugins")).out
-    entry = {"kind": "tools", "name": "parrot", "distribution": "acme", "version": "1.0"}
+    entry = {
+        "kind": "tools",
+        "name": "parrot",
+        "distribution": "acme",
+        "distribution_version": "1.0",
+    }
     lines = (await uaifx("plugins", "--json")).lines
-    assert {"type": "plugin", **entry, "target": "acme:echo"} in lines
+    assert {"type": "plugin", **entry, "target": "acme:echo", "version": 1} in lines
     assert not (project / "imported").exists()
     async with socket_server(calls(("1", "echo", {"text": "a"})), says("ok")) as server:
         result = await uaifx("run", "Go", *at(server), "--plugin", "parrot", "--middleware", "veto")

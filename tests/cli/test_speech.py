@@ -48,7 +48,7 @@ async def test_a_wav_file_gives_a_transcript_that_stays_text():
 
 async def test_an_mp3_file_with_a_language_as_json():
     result, [form] = await transcribe(MP3, "--json", "--language", "fr")
-    assert result.lines == [{"type": "transcript", "text": "Hi.", "language": None}]
+    assert result.lines == [{"type": "transcript", "text": "Hi.", "language": None, "version": 1}]
     assert MP3 in form
     assert b'name="language"\r\n\r\nfr' in form
 
@@ -77,7 +77,7 @@ async def test_speak_replaces_the_file():
     async with socket_server(as_audio([WAV])) as server:
         options = ["-o", "out.wav", "--voice", "v", "--json", *at(server)]
         result = await uaifx("speak", "-", *options, stdin=b"\xef\xbb\xbfHello.\r\n")
-    assert result.lines == [{"type": "speech", "file": "out.wav", "seconds": 0.5}]
+    assert result.lines == [{"type": "speech", "file": "out.wav", "seconds": 0.5, "version": 1}]
     assert (server.received[0].body["input"], server.received[0].body["voice"]) == ("Hello.", "v")
     assert_tone(await read_audio("out.wav"), 0.5)
 

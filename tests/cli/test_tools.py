@@ -20,6 +20,7 @@ async def test_the_listing():
 async def test_the_listing_as_json():
     lines = (await uaifx("tools", "--json", "kit:echo", "kit:done", "kit:ask")).lines
     assert [line["kind"] for line in lines] == ["local", "signal", "interaction"]
+    assert {line["version"] for line in lines} == {1}
     assert lines[0]["parameters"]["required"] == ["text"]
 
 

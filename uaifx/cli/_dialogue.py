@@ -71,7 +71,7 @@ def make_plan(args: Namespace) -> Plan:
     file = None if args.history is None else HistoryFile(args.history)
     tools = load_toolset(args)
     built_in = [LanguageModel, LocalModel] if isinstance(model, Embedded) else [LanguageModel]
-    return Plan(args, model, tools, load_services(args, tools.own, built_in), file)
+    return Plan(args, model, tools, load_services(args, tools.own.requires, built_in), file)
 
 
 class Dialogue:

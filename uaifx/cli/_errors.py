@@ -4,11 +4,12 @@ import signal
 import traceback
 
 from uaifx.effect import leaves
+from uaifx.encoding import visible
 from uaifx.integrations.mcp import McpError
 from uaifx.llm import ErrorKind, JsonObject, Model, ModelError
 
 from ._output import Output
-from ._text import json_line, one_line, visible
+from ._text import one_line, versioned_line
 
 _MAX_QUOTED_CHARS = 1000
 
@@ -102,4 +103,4 @@ def report(
     warn(str(error), output)
     if as_json and error.in_json:
         line = {"type": "error", "kind": error.kind, "message": str(error), "outcome": "failed"}
-        output.stdout.write(json_line(line | error.details))
+        output.stdout.write(versioned_line(line | error.details))

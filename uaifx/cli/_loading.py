@@ -18,7 +18,7 @@ from ._errors import UsageError, crash
 
 
 def load_tools(spec: str) -> list[Tool[Any]]:
-    return _tools_in(_load("--tools", spec, _is_tools), spec)
+    return _tools_in(load_attribute("--tools", spec, _is_tools), spec)
 
 
 def load_plugin(kind: Literal["tools", "middleware"], name: str) -> Any:
@@ -31,7 +31,7 @@ def load_plugin(kind: Literal["tools", "middleware"], name: str) -> Any:
 
 
 def load_layer(spec: str) -> Layer[Any, Any]:
-    value = found = _load("--env", spec, _is_layer)
+    value = found = load_attribute("--env", spec, _is_layer)
     if inspect.isfunction(found) and not inspect.iscoroutinefunction(found):
         try:
             value = found()
@@ -68,7 +68,8 @@ def _tools_in(value: object, spec: str) -> list[Tool[Any]]:
     )
 
 
-def _load(flag: str, spec: str, fits: Callable[[object], bool]) -> object:
+def load_attribute(flag: str, spec: str, fits: Callable[[object], bool]) -> object:
+    """What `module:attribute` names. `fits` picks the names to suggest after a typo."""
     place, _, attribute = spec.rpartition(":")
     if not place or not all(part.isidentifier() for part in attribute.split(".")):
         raise UsageError(f"Cannot read {flag} {spec!r}. Write module:attribute or file.py:name.")

@@ -4,7 +4,6 @@ The subcommand `name` is declared in `_arguments.py`, and is `main(args, output)
 """
 
 import importlib
-import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,12 +12,11 @@ from uaifx.effect import leaves
 
 from ._arguments import parse
 from ._errors import CommandError, Stopped, as_command_error, report
+from ._log import hide_logs, show_log
 from ._output import Output
-from ._text import visible
 
 _LAST_WORDS_SECONDS = 1.0
 _BROKEN_PIPE = 141
-_SDK_LOGGERS = ("mcp", "client")  # the SDK's session logs under the second
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,7 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         report(error, output, as_json="--json" in words)
         return _finish(output, error.status)
     output = Output()
-    _route_log(output, args.verbose)
+    hide_logs()
+    if args.verbose:
+        show_log(output)
     try:
         status = importlib.import_module(f"._{args.command}", __package__).main(args, output)
     except (Exception, KeyboardInterrupt, SystemExit, BaseExceptionGroup) as raised:
@@ -59,23 +59,3 @@ def _finish(output: Output, status: int, patience: float | None = None) -> int:
     except KeyboardInterrupt:
         return Stopped(signal.SIGINT).status
     return status
-
-
-class _LogHandler(logging.Handler):
-    def __init__(self, output: Output) -> None:
-        super().__init__()
-        self._output = output
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._output.stderr.write(visible(self.format(record)) + "\n")
-
-
-def _route_log(output: Output, verbose: bool) -> None:
-    """The library logs a failed tool's traceback, which only --verbose shows."""
-    logger = logging.getLogger("uaifx")
-    logger.propagate = False
-    logger.addHandler(_LogHandler(output) if verbose else logging.NullHandler())
-    # These quote a server as it is, keys included. What failed reaches us as an error anyway.
-    for name in _SDK_LOGGERS:
-        logging.getLogger(name).propagate = False
-        logging.getLogger(name).addHandler(logging.NullHandler())

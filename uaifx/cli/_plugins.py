@@ -7,14 +7,16 @@ import attrs
 from uaifx.integrations.plugins import discover
 
 from ._output import Output
-from ._text import json_line, one_line
+from ._text import one_line, versioned_line
 
 
 def main(args: Namespace, output: Output) -> int:
     found = discover()
     if args.json:
         for plugin in found:
-            output.stdout.write(json_line({"type": "plugin", **attrs.asdict(plugin)}))
+            record = {"type": "plugin", **attrs.asdict(plugin)}
+            record["distribution_version"] = record.pop("version")
+            output.stdout.write(versioned_line(record))
         return 0
     if not found:
         output.stderr.write("No plugins are installed.\n")

@@ -9,7 +9,7 @@ from ._history import HistoryFile
 from ._input import read_prompt
 from ._models import Embedded, build_request, choose_model
 from ._output import Output
-from ._text import json_line, one_line, readable_json
+from ._text import one_line, readable_json, versioned_line
 from ._toolset import load_toolset
 
 
@@ -28,7 +28,7 @@ def main(args: Namespace, output: Output) -> int:
 
 def _as_json(prepared: Prepared) -> str:
     patches = [{"id": id, "reason": reason} for id, reason in prepared.patch_reasons.items()]
-    return json_line(
+    return versioned_line(
         {
             "type": "prepared",
             "url": prepared.url,

@@ -8,13 +8,13 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from uaifx.agents import open_questions
+from uaifx.encoding import visible
 from uaifx.llm import Message, decode_json
 from uaifx.tools import Answer, Question
 
 from ._arguments import parse
 from ._errors import UsageError
 from ._question_text import question_rows
-from ._text import visible
 
 _NOT_REPEATED = ("command", "prompt", "history", "approve", "deny", "answer")
 _WIDTH = 80

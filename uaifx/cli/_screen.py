@@ -12,9 +12,10 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from uaifx.effect import open_plain_nursery
+from uaifx.encoding import visible
 
 from ._output import Output, Sink
-from ._text import one_line, visible
+from ._text import one_line
 
 _FRAME_SECONDS = 0.1
 _MAX_LIVE_ROWS = 6

@@ -19,7 +19,7 @@ def main(args: Namespace, output: Output) -> int:
     require_extra("mcp", "MCP", CommandError)
     if not (toolkit := load_toolset(args).own):
         raise UsageError("Name the tools to serve, as in `--tools uaifx.cli.demo:toolkit`.")
-    services = load_services(args, toolkit, [LanguageModel])
+    services = load_services(args, toolkit.requires, [LanguageModel])
 
     async def serve(_: Signals) -> int:
         async with Client() as client, services.open(client.env) as env:

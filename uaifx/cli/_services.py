@@ -9,7 +9,7 @@ import attrs
 
 from uaifx.effect import Context, Env, Layer, Requirements, layer
 from uaifx.integrations.local import LocalModel
-from uaifx.tools import Middleware, Toolkit
+from uaifx.tools import Middleware
 
 from ._errors import CommandError, UsageError, crash
 from ._loading import load_layer, load_plugin
@@ -44,7 +44,8 @@ class Services:
             yield env
 
 
-def load_services(args: Namespace, toolkit: Toolkit[Any], built_in: Iterable[type]) -> Services:
+def load_services(args: Namespace, needs: Requirements, built_in: Iterable[type]) -> Services:
+    """Raises `UsageError` unless the layers and `built_in` meet `needs`, and their own."""
     layers = [(spec, load_layer(spec)) for spec in args.env]
     if args.shell is not None:
         sandbox = _sandbox(args.shell)
@@ -57,8 +58,8 @@ def load_services(args: Namespace, toolkit: Toolkit[Any], built_in: Iterable[typ
     for spec, one in layers:
         _check(one.requires.without(provided), f"an --env before {spec}")
         provided |= one.provides
-    for user in (toolkit, *middleware):
-        _check(user.requires.without(provided), "--env module:attribute")
+    for required in (needs, *(one.requires for one in middleware)):
+        _check(required.without(provided), "--env module:attribute")
     return Services(layers, middleware)
 
 

@@ -13,7 +13,7 @@ from ._errors import CommandError, UsageError
 from ._input import read_prompt
 from ._output import Output
 from ._speech import run_with_service
-from ._text import json_line
+from ._text import versioned_line
 
 
 def main(args: Namespace, output: Output) -> int:
@@ -34,7 +34,7 @@ def main(args: Namespace, output: Output) -> int:
 
     seconds = run_with_service(synthesizer, speak, args, output)
     if args.json:
-        output.stdout.write(json_line({"type": "speech", "file": path, "seconds": seconds}))
+        output.stdout.write(versioned_line({"type": "speech", "file": path, "seconds": seconds}))
     return 0
 
 

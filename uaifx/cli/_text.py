@@ -3,9 +3,8 @@
 import json
 import re
 
-from uaifx.encoding import visible
-
-__all__ = ["json_line", "one_line", "readable_json", "visible"]
+from uaifx.encoding import RECORDS_VERSION, visible
+from uaifx.llm import JsonObject
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
@@ -19,6 +18,11 @@ def one_line(text: str, limit: int | None = None) -> str:
 def json_line(value: object) -> str:
     """In ASCII, which is the same in every locale and means nothing to a terminal."""
     return json.dumps(value, separators=(",", ":")) + "\n"
+
+
+def versioned_line(record: JsonObject) -> str:
+    """For a record that no `start` may have preceded."""
+    return json_line(record | {"version": RECORDS_VERSION})
 
 
 def readable_json(value: object, indent: int | None = None) -> str:

@@ -4,12 +4,13 @@ import textwrap
 from argparse import Namespace
 from typing import Any
 
+from uaifx.encoding import visible
 from uaifx.llm import JsonObject
 from uaifx.tools import AnyTool, InteractionTool, LocalTool, ProviderTool
 
 from ._errors import UsageError
 from ._output import Output
-from ._text import json_line, one_line, readable_json, visible
+from ._text import one_line, readable_json, versioned_line
 from ._toolset import load_toolset
 
 
@@ -19,7 +20,7 @@ def main(args: Namespace, output: Output) -> int:
         raise UsageError("Name the tools to list, as in `uaifx tools uaifx.cli.demo:toolkit`.")
     entries = [_entry(tool) for tool in load_toolset(args).listed(output).values()]
     output.stdout.write(
-        "".join(map(json_line, entries)) if args.json else "\n".join(map(_paragraph, entries))
+        "".join(map(versioned_line, entries)) if args.json else "\n".join(map(_paragraph, entries))
     )
     return 0
 

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from uaifx.agents import AgentEvent, AgentState
-from uaifx.encoding import event_json, result_json, value_json
+from uaifx.encoding import event_json, result_json, start_json, value_json
 from uaifx.integrations.mcp import McpProgress
 from uaifx.llm import (
     Failure,
@@ -41,6 +41,7 @@ class View(Protocol):
 class JsonView:
     def __init__(self, output: Output) -> None:
         self._stdout = output.stdout
+        self._stdout.write(json_line(start_json()))
 
     def start(self) -> None:
         pass

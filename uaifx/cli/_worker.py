@@ -1,6 +1,5 @@
 """`uaifx worker`: run durable agents for a Temporal server."""
 
-import logging
 import signal
 from argparse import Namespace
 from typing import Any
@@ -13,8 +12,8 @@ from uaifx.integrations.temporal import DEFAULT_TASK_QUEUE, DurableAgents, Durab
 from uaifx.llm import LanguageModel
 
 from ._errors import CommandError, UsageError, warn
-from ._loading import _load
-from ._main import _LogHandler
+from ._loading import load_attribute
+from ._log import show_log
 from ._output import Output
 from ._services import load_services
 from ._signals import Signals, run_until_signal
@@ -23,10 +22,10 @@ from ._signals import Signals, run_until_signal
 def main(args: Namespace, output: Output) -> int:
     require_extra("temporal", "A worker", CommandError)
     agents = _load_agents(args.agents)
-    services = load_services(args, agents, [LanguageModel])  # type: ignore[arg-type]  # has `requires`
+    services = load_services(args, agents.requires, [LanguageModel])
     queue = args.task_queue or DEFAULT_TASK_QUEUE
     if not args.verbose:  # only this log says why a run failed
-        logging.getLogger("uaifx").addHandler(_LogHandler(output))
+        show_log(output)
 
     async def work(_: Signals) -> int:
         try:
@@ -51,7 +50,7 @@ def main(args: Namespace, output: Output) -> int:
 
 
 def _load_agents(spec: str) -> DurableAgents[Any]:
-    found = _load("worker", spec, lambda value: isinstance(value, DurableAgents))
+    found = load_attribute("worker", spec, lambda value: isinstance(value, DurableAgents))
     if not isinstance(found, DurableAgents):
         raise UsageError(
             f"{spec} is of type {type(found).__name__}. Name the result of durable(...), "

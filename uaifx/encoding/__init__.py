@@ -1,6 +1,7 @@
 """A run's events as JSON records, and those as server-sent events or JSON Lines. No I/O."""
 
-from ._forms import error_json, event_json, result_json, value_json
+from ._forms import RECORDS_VERSION as RECORDS_VERSION
+from ._forms import error_json, event_json, result_json, start_json, value_json
 from ._framing import json_line, sse_frame
 from ._terminal import visible
 
@@ -10,6 +11,7 @@ __all__ = [
     "json_line",
     "result_json",
     "sse_frame",
+    "start_json",
     "value_json",
     "visible",
 ]

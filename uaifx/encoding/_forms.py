@@ -46,6 +46,8 @@ from uaifx.observe import (
 from uaifx.tools import Asked, Question, ToolOutput, ToolProgress
 from uaifx.tools.schema import codec_for
 
+RECORDS_VERSION = 1
+
 _ANY_VALUE = codec_for(Any)
 _METRICS = {
     TimeToFirstToken: "time_to_first_token",
@@ -61,6 +63,11 @@ _MODEL_FAILED = "The model could not answer."
 
 _abridged = reprlib.Repr()
 _abridged.maxother = _abridged.maxstring = 1000
+
+
+def start_json() -> JsonObject:
+    """The first record of a stream. It has the version of the others' format."""
+    return {"type": "start", "version": RECORDS_VERSION}
 
 
 def event_json(event: object, *, trusted: bool = False) -> JsonObject:

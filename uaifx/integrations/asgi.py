@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from uaifx.effect import Env, Events, Stream, open_plain_nursery
-from uaifx.encoding import error_json, event_json, json_line, result_json, sse_frame
+from uaifx.encoding import error_json, event_json, json_line, result_json, sse_frame, start_json
 from uaifx.llm import JsonObject
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ logger = logging.getLogger("uaifx.asgi")
 
 _BUFFER_BYTES = 64 * 2**10
 _ON_END_SECONDS = 30
-_START = {"type": "start", "version": 1}
+_START = start_json()
 _HEADERS = {
     "cache-control": "no-store, no-transform",
     "x-accel-buffering": "no",
