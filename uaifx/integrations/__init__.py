@@ -1,1 +1,1 @@
-"""Optional parts. Each needs an extra, which it imports only when it is used."""
+"""Optional parts. `local`, `mcp` and `temporal` need an extra, but only once they are used."""
