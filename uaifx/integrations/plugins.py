@@ -30,7 +30,10 @@ __all__ = [
 ]
 
 PluginKind: TypeAlias = Literal["tools", "agents", "middleware"]
+"""The entry point groups, after `uaifx.`."""
+
 AgentFactory: TypeAlias = Callable[[Request], Stream[AgentEvent, Any, AgentState]]
+"""What a package publishes as an agent. Its user chooses the model, through the request."""
 
 _KINDS: dict[str, PluginKind] = {f"uaifx.{kind}": kind for kind in get_args(PluginKind)}
 

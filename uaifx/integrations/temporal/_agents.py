@@ -49,6 +49,7 @@ class DurableAgents(Generic[Needs]):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """What callers can pass to `Temporal.start`."""
         return tuple(self._definitions)
 
     def __repr__(self) -> str:

@@ -28,6 +28,7 @@ class Report:
 
     @property
     def trials(self) -> int:
+        """The sum of `upsets`."""
         return self.upsets.total()
 
 
