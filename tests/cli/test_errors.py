@@ -11,6 +11,8 @@ MISTAKES = {
     "run": "required: PROMPT",
     "run two words": "in quotes",
     "run -": "prompt is empty",
+    "run caf\udce9": "PROMPT: this is not utf-8 text",
+    "prepare Go --system caf\udce9": "--system: this is not utf-8 text",
     "run Go --max-steps 0": "1 or more",
     "run Go --temperature nan": "0 or more",
     "run Go --model groq:x": "Set GROQ_API_KEY",

@@ -156,6 +156,14 @@ async def test_history_is_continued_and_saved_after_a_failure(project):
     assert stat.S_IMODE((project / "real.json").stat().st_mode) == 0o600
 
 
+@pytest.mark.parametrize("blank", [b"", b"\xef\xbb\xbf\r\n"])
+async def test_a_blank_history_starts_a_conversation(project, blank):
+    (project / "h.json").write_bytes(blank)
+    async with socket_server(says("Hello")) as server:
+        await uaifx("run", "Go", *at(server), "--history", "h.json")
+    assert [message.text for message in saved()] == ["Go", "Hello"]
+
+
 async def test_a_damaged_history_is_left_alone(project):
     (project / "h.json").write_text('{"format": ')
     assert "unchanged" in (await uaifx("run", "Go", "--history", "h.json")).error

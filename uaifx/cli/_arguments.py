@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, get_args
 
@@ -63,7 +64,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "Answer one prompt. The answer goes to stdout and everything else to stderr.",
     )
     run.add_argument(
-        "prompt", nargs="?", metavar="PROMPT", help="what to ask; - reads it from stdin"
+        "prompt", nargs="?", type=_text, metavar="PROMPT", help="what to ask; - reads it from stdin"
     )
     _add_agent_options(run)
     resuming = run.add_argument_group("resuming a suspended run, with --history and no prompt")
@@ -86,7 +87,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "It needs no key, and sends, downloads and saves nothing.",
     )
     prepare.add_argument(
-        "prompt", nargs="?", metavar="PROMPT", help="as for run; optional with --history"
+        "prompt",
+        nargs="?",
+        type=_text,
+        metavar="PROMPT",
+        help="as for run; optional with --history",
     )
     _add_model_options(prepare)
     _add_tool_options(prepare)
@@ -154,7 +159,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     transcribe.add_argument("--language", metavar="CODE", help="such as en (default: detect it)")
 
     speak = command("speak", "save a text as speech", "Save a text as speech, in a WAV file.")
-    speak.add_argument("text", metavar="TEXT", help="what to say; - reads it from stdin")
+    speak.add_argument(
+        "text", type=_text, metavar="TEXT", help="what to say; - reads it from stdin"
+    )
     speak.add_argument("-o", "--output", required=True, metavar="FILE", help="ending in .wav")
     _add_speech_options(speak)
     speak.add_argument("--voice", metavar="ID", help="as the provider names it")
@@ -186,7 +193,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGro
         "(default: a small embedded model, downloaded once)",
     )
     model.add_argument("--base-url", metavar="URL", help="such as http://localhost:8000/v1")
-    model.add_argument("--system", metavar="TEXT", help="the system prompt")
+    model.add_argument("--system", type=_text, metavar="TEXT", help="the system prompt")
     model.add_argument(
         "--max-tokens", type=_at_least(1, int), metavar="N", help="the most output tokens a step"
     )
@@ -284,6 +291,17 @@ def _repeatable(
     parser.add_argument(
         flag, action="append", default=[], metavar=metavar, help=f"{help}; repeatable", **options
     )
+
+
+def _text(text: str) -> str:
+    """Python keeps an argument's undecodable bytes as surrogates, which no model can read."""
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise argparse.ArgumentTypeError(
+            f"this is not {sys.getfilesystemencoding()} text. Convert it, for example with iconv"
+        ) from None
+    return text
 
 
 def _reasoning(text: str) -> str | int:

@@ -1,5 +1,6 @@
 """The file behind `--history`."""
 
+import codecs
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -23,7 +24,8 @@ class HistoryFile:
             if self._path.exists() and not self._path.is_file():
                 raise UsageError(f"--history {name!r} is not a regular file. Name a file.")
             self._known = self._read()
-            self.loaded = load_history(self._known) if self._known else ()
+            is_blank = not self._known.removeprefix(codecs.BOM_UTF8).strip()
+            self.loaded = () if is_blank else load_history(self._known)
             if not read_only:
                 tempfile.TemporaryFile(dir=self._path.parent).close()
         except OSError as error:
