@@ -56,11 +56,23 @@ class Script:
         reply, error = line(request) if callable(line) else line, None
         if not isinstance(reply, Turn | Message):
             items = [reply] if isinstance(reply, str | ToolCall | Exception) else reply
+            if isinstance(items, bytes) or not isinstance(items, Sequence):
+                raise TypeError(
+                    f"Reply {self._asked} is of type {type(reply).__name__}. Give a string (JSON "
+                    "too), a ToolCall, an exception, a list of these, a Message or a Turn."
+                )
             error = next((item for item in items if isinstance(item, Exception)), None)
-            reply = assistant(*(item for item in items if not isinstance(item, Exception)))
+            reply = assistant(*_until_error(items))
         if isinstance(reply, Message):
             reply = Turn(reply, "tool_calls" if reply.tool_calls else "stop", Usage(1, 1))
         return reply, error
+
+
+def _until_error(items: Iterable[str | ToolCall | Exception]) -> Iterator[str | ToolCall]:
+    for item in items:
+        if isinstance(item, Exception):
+            return
+        yield item
 
 
 class ScriptedModel(BaseLanguageModel):
