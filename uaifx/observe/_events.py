@@ -44,6 +44,8 @@ class Throughput(_OfTurn):
 
 @attrs.frozen
 class TokenTotals(_OfTurn):
+    """The tokens used, as of the end of a turn."""
+
     usage: Usage
     """Of this turn."""
     total: Usage
@@ -92,6 +94,7 @@ MetricEvent: TypeAlias = TurnMetric | CustomMetric
 
 
 def is_metric_event(event: object) -> TypeIs[MetricEvent]:
+    """Whether `event` is a measurement, built in or from `make_event`."""
     return isinstance(event, (_OfTurn, CustomMetric))
 
 

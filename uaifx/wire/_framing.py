@@ -24,6 +24,7 @@ class Framing(typing.Protocol):
 
 
 def check_frame_size(size: int) -> None:
+    """Raise `MalformedResponseError` if a frame, whole or in part, is past the limit."""
     if size > MAX_FRAME_BYTES:
         raise MalformedResponseError(
             f"The server sent an event of over {MAX_FRAME_BYTES // 2**20} MiB."

@@ -21,13 +21,13 @@ from uaifx.llm import (
 from ._connection import Connection
 from ._exchange import stalled
 from ._failures import http_error, request_id_in
-from ._framing import MAX_FRAME_BYTES, check_frame_size
 from ._http import HttpRequest, Timeouts
 from ._messages import json_object
 from ._pool import route
 from ._reply import MAX_ERROR_BYTES
 
 _CLOSE_SECONDS = 0.25
+_MAX_MESSAGE_BYTES = 16 * 2**20
 _MAX_UNSENT_BYTES = 2**20
 _NORMAL_CLOSURE, _MESSAGE_TOO_BIG = 1000, 1009
 
@@ -87,7 +87,7 @@ class WebSocket:
         address, _, target = route(request.url)
         path, _, query = target.partition("?")
         uri = WebSocketURI(address.scheme == "https", address.host, address.port, path, query)
-        protocol = ClientProtocol(uri, max_size=MAX_FRAME_BYTES, logger=_SILENT)
+        protocol = ClientProtocol(uri, max_size=_MAX_MESSAGE_BYTES, logger=_SILENT)
         # While the reader is behind, pongs go unread, which must not count against the server.
         self._socket = ClientConnection(nursery, outbox, protocol, ping_timeout=None, max_queue=4)
         self._outbox = outbox
@@ -178,7 +178,9 @@ class WebSocket:
             reason = f"code {close.code}: {close.reason}".removesuffix(": ")
             return IncompleteError(f"The server closed the connection too early ({reason}).")
         if protocol.close_sent and protocol.close_sent.code == _MESSAGE_TOO_BIG:
-            check_frame_size(MAX_FRAME_BYTES + 1)
+            return MalformedResponseError(
+                f"The server sent a message of over {_MAX_MESSAGE_BYTES // 2**20} MiB."
+            )
         return IncompleteError("The connection dropped before the reply ended.")
 
     def _response_headers(self) -> dict[str, str]:

@@ -50,6 +50,8 @@ class _Block:
 
 
 class MessagesDecoder(Decoder):
+    """Reads one reply of the Messages API."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open: dict[Json, _Block] = {}

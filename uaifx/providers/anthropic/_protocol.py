@@ -46,6 +46,8 @@ _OUR_NOTES = ("cache", "container", "paused")
 
 
 class Messages(Protocol):
+    """Anthropic's Messages API."""
+
     patches: tuple[Patch, ...] = PATCHES
 
     def validate(self, request: Request) -> None:

@@ -52,6 +52,8 @@ _DOCUMENT_FORMATS = {
 
 
 class Converse(Protocol):
+    """Bedrock's ConverseStream."""
+
     patches: tuple[Patch, ...] = PATCHES
 
     def validate(self, request: Request) -> None:

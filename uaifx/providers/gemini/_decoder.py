@@ -46,6 +46,8 @@ _FAILURES: dict[str, type[ModelError]] = {
 
 
 class GeminiDecoder(Decoder):
+    """Reads one reply of `streamGenerateContent`."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open: TextDraft | ReasoningDraft | None = None

@@ -16,6 +16,8 @@ _MAX_STOP_SEQUENCES = 5
 
 
 class GenerateContent(Protocol):
+    """Gemini's `streamGenerateContent`."""
+
     patches: tuple[Patch, ...] = GEMINI_PATCHES
 
     def validate(self, request: Request) -> None:

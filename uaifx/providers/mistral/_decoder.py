@@ -9,6 +9,8 @@ from ..openai_chat import ChatDecoder
 
 
 class MistralDecoder(ChatDecoder):
+    """Reads one reply in which Mistral runs no tool of its own."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._history = request.messages

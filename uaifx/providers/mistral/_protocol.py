@@ -14,6 +14,8 @@ _NOT_IN_CHAT = ("web_search", "web_search_premium", "code_execution", "code_inte
 
 
 class MistralChat(ChatCompletions):
+    """Mistral's dialect of Chat Completions."""
+
     patches: tuple[Patch, ...] = MISTRAL_PATCHES
 
     def validate(self, request: Request) -> None:

@@ -28,6 +28,8 @@ _REPLAYED_WITH_REASONING = ("encrypted_content", "signature", "format")
 
 
 class ResponsesDecoder(OpenAiDecoder):
+    """Reads one reply of the Responses API."""
+
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._max_tokens = request.max_tokens

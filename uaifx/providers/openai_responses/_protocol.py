@@ -28,6 +28,8 @@ _ALWAYS_REASONS = re.compile(r"gpt-?[5-9]|\bo\d|codex")
 
 
 class Responses(Protocol):
+    """OpenAI's Responses API, with nothing stored on the server."""
+
     patches = PATCHES
 
     def validate(self, request: Request) -> None:
