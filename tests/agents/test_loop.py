@@ -242,3 +242,16 @@ def test_mistakes_in_the_arguments_are_refused_at_once():
         agent(ask(), max_steps=0)
     with pytest.raises(TypeError, match=r"Toolkit\.make"):
         agent(ask(), [add])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: agent("Hello"), "a Request first"),
+        (lambda: agent(ask(), inbox=trio.open_memory_channel(1)[0]), "receiving end"),
+        (lambda: agent(ask(), answers=[True]), "approve"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_explained_at_once(mistake, words):
+    with pytest.raises(TypeError, match=words):
+        mistake()

@@ -4,7 +4,18 @@ import pytest
 import trio
 
 from tests.effect.support import cancel_at_each_step, freed_without_gc, resource
-from uaifx import Context, Emit, Env, Events, MissingRequirement, Stream, merge, stream
+from uaifx import (
+    Context,
+    Emit,
+    Env,
+    Events,
+    MissingRequirement,
+    Stream,
+    gather,
+    merge,
+    race,
+    stream,
+)
 from uaifx.effect import Requirements, open_producer
 
 ENV = Env.empty()
@@ -252,3 +263,19 @@ async def test_a_failure_in_merge_stops_the_rest(autojump_clock):
 async def test_no_cycle_keeps_events(operator, last, autojump_clock):
     with freed_without_gc() as make, suppress(KeyError):
         await operator(items(make(), last)).collect().run(ENV)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda: items(1).open(object()), "such as client.env"),
+        (lambda: trio.run(items(1).drain().run, object()), "such as client.env"),
+        (lambda: items(1).drain().retry(3), "takes a Schedule"),
+        (lambda: gather(items(1), items(2)), "drain"),
+        (lambda: race([items(1).drain()]), "Unpack a list"),
+        (lambda: merge(items(1).drain()), "use gather"),
+    ],
+)
+def test_a_mistake_is_explained_at_once(mistake, words):
+    with pytest.raises(TypeError, match=words):
+        mistake()

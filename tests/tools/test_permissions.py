@@ -325,6 +325,7 @@ def test_a_provider_tool_is_offered_only_if_all_its_calls_are_permitted(policy, 
         (lambda: Wallet(allow("read")), "takes cards"),
         (lambda: ENV.with_policy(Card()), "such as a Wallet"),
         (lambda: RequireApproval(anything), "sync function"),
+        (lambda: tool(lambda: None, name="t", needs_approval=anything), "sync function"),
     ],
 )
 def test_a_rule_that_would_not_do_what_it_says_is_refused(mistake, message):

@@ -84,6 +84,10 @@ def agent(
     Leaving the block or cancelling it stops the model and the tools, and `state.history` can
     still be sent. A cancelled read loses nothing, so each read may have its own timeout.
     """
+    if not isinstance(request, Request):
+        raise TypeError("agent takes a Request first, as in agent(Request(model, prompt=...)).")
+    if isinstance(inbox, trio.abc.SendChannel):
+        raise TypeError("inbox= takes the receiving end of trio.open_memory_channel(...).")
     if not isinstance(toolkit, Toolkit):
         raise TypeError("agent takes a Toolkit, as in agent(request, Toolkit.make(my_tool)).")
     suspended = suspended_round(request.messages)

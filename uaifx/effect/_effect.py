@@ -1,14 +1,14 @@
 """Lazy, reusable work with declared requirements."""
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Concatenate, Generic, Never, ParamSpec, overload
 
 import trio
 from typing_extensions import TypeVar
 
 from ._context import Context, context_requirements
-from ._env import Env
+from ._env import Env, check_env
 from ._nursery import open_plain_nursery
 from ._requirements import Requirements
 from ._schedule import Schedule
@@ -38,7 +38,7 @@ class Effect(Generic[Result, Needs]):
 
     async def run(self, env: Env[Needs]) -> Result:
         """Check the requirements, then do the work. Nothing that it started outlives the call."""
-        self.requires.check(env)
+        check_env(env, self.requires)
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._run(env)
 
@@ -55,6 +55,8 @@ class Effect(Generic[Result, Needs]):
         self, schedule: Schedule, *, on: type[Exception] | tuple[type[Exception], ...] = Exception
     ) -> "Effect[Result, Needs]":
         """Run again, in a fresh scope, after each delay. The last attempt's error is raised."""
+        if not isinstance(schedule, Iterable):
+            raise TypeError("retry takes a Schedule, as in Schedule.fixed(1).take(3).")
 
         async def run(env: Env[Needs]) -> Result:
             for delay in schedule:
@@ -122,7 +124,7 @@ def race(*effects: Effect[Any, Any]) -> Effect[Any, Any]:
         finally:
             errors.clear()  # their tracebacks lead back here
 
-    return Effect(Requirements.union(one.requires for one in effects), run)
+    return Effect(_requirements_of(effects), run)
 
 
 @overload
@@ -154,4 +156,14 @@ def gather(*effects: Effect[Any, Any], limit: int | None = None) -> Effect[tuple
                 nursery.start_soon(work)
         return tuple(results)
 
-    return Effect(Requirements.union(one.requires for one in effects), run)
+    return Effect(_requirements_of(effects), run)
+
+
+def _requirements_of(effects: tuple[Effect[Any, Any], ...]) -> Requirements:
+    for one in effects:
+        if not isinstance(one, Effect):
+            raise TypeError(
+                f"Expected an Effect, not a {type(one).__name__}. Unpack a list with *, and make "
+                "an effect of a stream with drain() or collect()."
+            )
+    return Requirements.union(one.requires for one in effects)

@@ -117,3 +117,9 @@ def service(env: Env[T], key: TypeForm[T]) -> T:
     if found not in env._services:
         raise MissingRequirement({found: ()}, env._ADVICE)
     return cast(T, env._services[found])
+
+
+def check_env(env: Env[Any], requires: Requirements) -> None:
+    if not isinstance(env, Env):
+        raise TypeError(f"Expected an Env, such as client.env; not a {type(env).__name__}.")
+    requires.check(env)

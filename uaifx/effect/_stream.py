@@ -10,7 +10,7 @@ from typing_extensions import TypeIs, TypeVar
 
 from ._context import Context, context_requirements
 from ._effect import Effect
-from ._env import Env
+from ._env import Env, check_env
 from ._nursery import open_plain_nursery
 from ._producer import Emit, Events, open_producer
 from ._requirements import Requirements
@@ -49,7 +49,7 @@ class Stream(Generic[Event, Needs, State]):
 
         However the block ends, everything that the stream started has stopped by then.
         """
-        self.requires.check(env)
+        check_env(env, self.requires)
         return self._open(env)  # type: ignore[return-value]  # streams suppress no exception
 
     def map(self, function: Callable[[Event], B]) -> "Stream[B, Needs, State]":
@@ -178,6 +178,8 @@ def merge(*streams: Stream[Any, Any, Any]) -> Stream[Any, Any, tuple[Any, ...]]:
 
     It ends when all have ended. One failure cancels the rest.
     """
+    if not all(isinstance(one, Stream) for one in streams):
+        raise TypeError("merge takes streams. Unpack a list with *; for effects, use gather.")
 
     @asynccontextmanager
     async def open_merged(env: Env[Any]) -> AsyncIterator[Events[Any, tuple[Any, ...]]]:

@@ -99,10 +99,12 @@ class ToolCall:
 
     id: str
     name: str
-    input: Json = attrs.field(
-        factory=dict, hash=False, validator=attrs.validators.instance_of((dict, str))
-    )
+    input: Json = attrs.field(factory=dict, hash=False)
     origin: Origin | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.input, (dict, str)):
+            raise TypeError(f"A call's input is a dict or text, not {type(self.input).__name__}.")
 
 
 @attrs.frozen

@@ -45,7 +45,11 @@ def _describe(error: BaseException, _kind: type | None) -> str:
 
 def dump_history(history: Iterable[Message]) -> str:
     """A JSON document that `load_history` opens, in this release and every later one."""
-    messages = [to_json(message) for message in history]
+    messages = []
+    for message in history:
+        if not isinstance(message, Message):  # it would be saved, and then never open
+            raise TypeError(f"dump_history takes messages, not a {type(message).__name__}.")
+        messages.append(to_json(message))
     return encode_json({"format": _FORMAT, "version": _VERSION, "messages": messages}).decode()
 
 

@@ -95,6 +95,8 @@ def check_answers(results: Iterable[ToolResult], answers: Iterable[Answer]) -> N
     """Raise unless each answer fits one open question, and no two share one."""
     open_questions = {question.id: question for question in questions_in(results)}
     for answer in answers:
+        if not isinstance(answer, Answer):
+            raise TypeError("An answer comes from a question's approve(), deny() or answer().")
         if (question := open_questions.pop(answer.question_id, None)) is None:
             raise ValueError(
                 f"No open question has the id {answer.question_id!r}. It was answered already, "

@@ -31,6 +31,7 @@ from ._context import ToolContext, context_services
 from ._errors import ToolValidationError
 from ._middleware import Middleware
 from ._output import MAX_OUTPUT_BYTES, output_codec
+from ._patterns import is_predicate
 from ._stack import Merge, Stack
 from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
 
@@ -239,6 +240,11 @@ class LocalTool(Tool[Needs]):
     timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
     emit_buffer: int = attrs.field(default=16, validator=ge(0))
     max_output_bytes: int = attrs.field(default=MAX_OUTPUT_BYTES, validator=gt(0))
+
+    def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
+        if callable(self.needs_approval) and not is_predicate(self.needs_approval):
+            raise TypeError("needs_approval is a bool, or a sync function of a ToolCall.")
 
     @functools.cached_property
     def is_async(self) -> bool:
