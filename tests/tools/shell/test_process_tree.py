@@ -66,7 +66,7 @@ async def test_the_default_timeout_ends_the_tree_and_keeps_the_output(shell, fol
 
 async def test_a_model_reads_both_ends_of_the_output_before_a_timeout(folder, mock_clock):
     async def expire():
-        await trio.to_thread.run_sync((folder / "done").read_bytes)
+        await trio.to_thread.run_sync((folder / "done").read_bytes, abandon_on_cancel=True)
         mock_clock.jump(5)
 
     os.mkfifo(folder / "done")
@@ -74,6 +74,7 @@ async def test_a_model_reads_both_ends_of_the_output_before_a_timeout(folder, mo
     async with trio.open_nursery() as nursery:
         nursery.start_soon(expire)
         failure = await bash.call(env_of(Shell.host(folder)), "bash__run", input)
+        nursery.cancel_scope.cancel()  # a script that failed early never opens the FIFO
     assert failure.reason.startswith('TimedOut: {"seconds":5.0}\nstdout:\n1\n2\n')
     assert failure.reason.endswith("100000\n\n[... incomplete: killed after 5 s]")
 
