@@ -245,7 +245,7 @@ def test_4_a_cut_stream_is_taken_for_whole(monkeypatch):
     real = ChatDecoder.finish
 
     def finish(self):
-        self._finish_reason = self._finish_reason or "stop"
+        self.finish_reason = self.finish_reason or "stop"
         return real(self)
 
     monkeypatch.setattr(ChatDecoder, "finish", finish)
