@@ -53,6 +53,11 @@ def test_an_image_is_sent_alike_however_it_is_spelled(name, image):
     assert sent(image) == sent(Image(b"jpg", "image/jpeg"))
 
 
+def test_a_damaged_data_url_is_not_mistaken_for_other_bytes():
+    url = "data:image/png;base64,cG@5n"
+    assert url in json.dumps(target(model(MODELS[0]), user(Image(url=url))))
+
+
 def test_claude_behind_a_gateway_gets_ids_that_it_accepts():
     _, asked, *results = target(model("openrouter:anthropic/claude-sonnet-4.5"), *loop())[
         "messages"

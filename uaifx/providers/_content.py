@@ -47,8 +47,9 @@ def from_data_url(media: Media) -> Media:
     """With its bytes in place of a data URL. Any other file stays as it is."""
     if not (inline := _DATA_URL.match(url := media.url or "")):
         return media
+    text = "".join(url[inline.end() :].split())
     try:
-        data = base64.b64decode(url[inline.end() :] + "==")
+        data = base64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
         return media
     return attrs.evolve(media, data=data, media_type=inline[1], url=None)

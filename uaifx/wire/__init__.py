@@ -4,12 +4,8 @@ from uaifx.llm import names_credential as names_credential
 
 from ._adapter import Adapter
 from ._auth import Auth, find_key
-from ._aws_auth import AwsAuth
-from ._aws_region import REGION_PATTERN as REGION_PATTERN
-from ._aws_region import configured_region as configured_region
 from ._endpoint import Endpoint
 from ._endpoint import checked_base_url as checked_base_url
-from ._event_stream import AwsEventStream
 from ._exchange import Exchange as Exchange
 from ._failures import parse_body, provider_error
 from ._framing import Frame, Framing, ServerSentEvents, check_frame_size
@@ -35,8 +31,6 @@ __all__ = [
     "REDACTED",
     "Adapter",
     "Auth",
-    "AwsAuth",
-    "AwsEventStream",
     "Body",
     "CallDraft",
     "Decoder",

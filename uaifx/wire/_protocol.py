@@ -1,6 +1,5 @@
 """What a provider's API looks like, as pure functions of requests and frames."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
@@ -47,6 +46,8 @@ class Decoder(ABC):
             # A server that counts in UTF-16 cuts text inside a pair. Only `json` takes the halves.
             if b"\\ud" not in frame[1].lower():
                 raise
+            import json
+
             return json.loads(frame[1].decode())
 
     @abstractmethod

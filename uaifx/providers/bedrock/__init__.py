@@ -1,6 +1,7 @@
 """Amazon Bedrock's Converse API."""
 
-from uaifx.wire import AwsAuth, AwsEventStream, Endpoint
+from uaifx.wire import Endpoint
+from uaifx.wire.aws import AwsAuth, AwsEventStream
 
 from ._decoder import ConverseDecoder
 from ._endpoint import RegionalAdapter, path, signing_region

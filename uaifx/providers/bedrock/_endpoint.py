@@ -8,7 +8,8 @@ from urllib.parse import quote
 import attrs
 
 from uaifx.llm import InvalidRequestError, Model, Request
-from uaifx.wire import REGION_PATTERN, Adapter, configured_region
+from uaifx.wire import Adapter
+from uaifx.wire.aws import REGION_PATTERN, configured_region
 
 _ARN = re.compile(rf"arn:[a-z-]+:[a-z]+:({REGION_PATTERN}):")
 _HOST = re.compile(rf"https?://[^/]*bedrock-runtime(?:-fips)?\.({REGION_PATTERN})\.")
