@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from chart import chart
 from measure import CONTENDERS
 
 FRAMEWORKS = ("pydantic-ai", "openai-agents")
@@ -58,13 +59,17 @@ def main():
     parser.add_argument("--workload", action="append", choices=WORKLOADS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--no-frameworks", action="store_true", help="only uaifx and the floor")
+    parser.add_argument("--chart", type=Path, help="also draw the results to this SVG file")
     options = parser.parse_args()
     contenders = [c for c in CONTENDERS if not (options.no_frameworks and c in FRAMEWORKS)]
     head = ["Workload", "CPU in", *contenders, "Times less", "Against floor", "Peak MB"]
     print(f"| {' | '.join(head)} |\n|{' --- |' * len(head)}")
+    results = {}
     for workload in options.workload or WORKLOADS:
-        found = medians(workload, contenders, options.runs)
+        found = results[workload] = medians(workload, contenders, options.runs)
         print(f"| {' | '.join(row(workload, found))} |", flush=True)
+    if options.chart:
+        options.chart.write_text(chart(results))
 
 
 if __name__ == "__main__":
