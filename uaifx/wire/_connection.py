@@ -130,7 +130,8 @@ class Connection:
 
     async def read(self) -> bytes:
         """All of the body that one read of the socket gives; empty at its end."""
-        http, pieces = self._http, list[bytes | bytearray]()
+        http = self._http
+        pieces: list[bytes | bytearray] = []
         try:
             while http.their_state in (h11.SEND_BODY, h11.ERROR):
                 event = http.next_event()
