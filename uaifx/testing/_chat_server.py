@@ -158,7 +158,8 @@ def _messages(natives: list[JsonObject]) -> list[Message]:
             parts = [*earlier, answering(id, names[id], _result(text))]
         for call in native.get("tool_calls", ()):
             names[call["id"]] = name = call["function"]["name"]
-            parts.append(ToolCall(call["id"], name, _parsed(call["function"]["arguments"])))
+            input = _parsed(text := call["function"]["arguments"])
+            parts.append(ToolCall(call["id"], name, input if isinstance(input, dict) else text))
         messages.append(Message(native["role"], parts))
     return messages
 
