@@ -1,6 +1,7 @@
 """Options and settings shared by tests/ and properties/."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,11 @@ os.environ.update(
 
 # Many tests start Python again, which would otherwise compile the whole package each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+# A background job or nohup ignores these, and so would the programs that tests send them to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile(
     "seeded",
