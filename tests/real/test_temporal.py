@@ -19,6 +19,7 @@ from tests.integrations.temporal.support import (
     serving,
     until,
     with_sdk,
+    workflow_closed,
 )
 from tests.support.chat import calls, says
 from tests.support.runs import ask, results, run_agent
@@ -237,6 +238,7 @@ async def test_cancelling_a_run_cancels_its_tool(either_server):
         assert tools.cancelled == ["3"]
         await run.cancel()  # does nothing now
         outputs = [e.result for e in await events_of(run) if isinstance(e, ToolOutput)]
+        await workflow_closed(either_server, run)
     assert state.outcome == "cancelled"
     assert [*results(state.history).values()][1:] == ["pending", "interrupted", "cancelled"]
     assert tuple(outputs) == state.history[-1].tool_results

@@ -143,8 +143,17 @@ async def test_the_server_ends_when_its_parent_is_killed(gguf_file, nursery):
     )
     assert (await parent.stdout.receive_some()).startswith(b"ready")
     [server] = children(parent.pid)
-    with open(os.pidfd_open(server)) as exited:  # noqa: ASYNC230
-        parent.kill()
-        with trio.fail_after(30):
-            await trio.lowlevel.wait_readable(exited)
+    assert is_running(server)
+    parent.kill()
+    with trio.fail_after(30):
+        while is_running(server):  # noqa: ASYNC110  # not our child, so we cannot wait for it
+            await trio.sleep(0.05)
     await parent.stdout.aclose()
+
+
+def is_running(pid):
+    try:
+        with open(f"/proc/{pid}/stat") as stat:
+            return stat.read().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False

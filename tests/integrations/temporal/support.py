@@ -1,6 +1,7 @@
 """A real Temporal server, and ways to look into it. UAIFX_TEMPORAL names the `temporal` program."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import subprocess
@@ -91,6 +92,17 @@ async def with_sdk(address, work):
         return await work(await Client.connect(address))
 
     return await trio.to_thread.run_sync(asyncio.run, main())
+
+
+async def workflow_closed(address, run):
+    """A run's result is known before the workflows of its earlier segments have closed."""
+    from temporalio.client import WorkflowFailureError
+
+    async def wait(client):
+        with contextlib.suppress(WorkflowFailureError):
+            await client.get_workflow_handle(run.id).result()
+
+    await with_sdk(address, wait)
 
 
 async def histories(address, run):

@@ -12,6 +12,7 @@ import contextlib
 import os
 import select
 import signal
+import subprocess
 import sys
 
 LINUX = sys.platform == "linux"
@@ -32,12 +33,10 @@ def main(control: int, cwd: str, command: list[str]) -> None:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.chdir(cwd)
-    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-    child = os.posix_spawn(
-        command[0], command, os.environ, setsid=LINUX, setsigdef=ignored_by_python
-    )
+    # Not posix_spawn: portable builds of Python, such as conda's, lack its setsid.
+    child = subprocess.Popen(command, start_new_session=LINUX, close_fds=False)
     try:
-        code = wait(child, control, woken)
+        code = wait(child.pid, control, woken)
     finally:
         if LINUX:
             kill_descendants()
