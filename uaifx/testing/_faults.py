@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Self, TypeAlias, cast
 
 import attrs
@@ -12,11 +11,11 @@ import httpx
 import trio
 from attrs.validators import ge, le, optional
 
+from uaifx.wire import unwind_body
+
 from ._chat_server import refusal
 
 _MEAN_BYTES = 200
-# Bounds the unwinding of a body that never checkpoints.
-_MAX_BUFFERED_CHUNKS = 12_000
 
 
 @attrs.frozen
@@ -149,10 +148,5 @@ class _FaultyBody(httpx.AsyncByteStream):
         return chunk
 
     async def aclose(self) -> None:
-        # A fault leaves httpx's nested generators suspended. Only a cancellation unwinds them all.
-        with trio.CancelScope(shield=True) as unwinding, suppress(httpx.RequestError, OSError):
-            unwinding.cancel()
-            for _ in range(_MAX_BUFFERED_CHUNKS):
-                if await anext(self._chunks, None) is None:
-                    break
+        await unwind_body(self._chunks)
         await self._source.aclose()

@@ -24,6 +24,7 @@ from ._turn_stream import retry_delay as retry_delay
 from ._unsafe import Send
 from ._unsafe import UnsafeAdapter as UnsafeAdapter
 from ._unsafe import UnsafeTurnStream as UnsafeTurnStream
+from ._unwinding import unwind_body as unwind_body
 from ._websocket import WebSocket
 from ._writer import CallDraft, ReasoningDraft, TextDraft, TurnWriter
 

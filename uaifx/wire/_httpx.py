@@ -2,7 +2,6 @@
 
 import ssl
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import suppress
 from typing import Any, Self, cast
 
 import httpx
@@ -14,9 +13,7 @@ from uaifx.llm import IncompleteError, InvalidRequestError, ModelTimeoutError, U
 from ._connection import connect_failure
 from ._http import HttpRequest, HttpResponse, Timeouts
 from ._proxy import BAD_PROXY
-
-# One 64 KiB read of a socket holds fewer HTTP chunks than this.
-_MAX_BUFFERED_CHUNKS = 12_000
+from ._unwinding import unwind_body
 
 
 class HttpxTransport:
@@ -103,13 +100,7 @@ class _Response:
             raise IncompleteError("The connection dropped before the reply ended.") from None
 
     async def aclose(self) -> None:
-        # Closing the outer generator would strand those inside it. A cancellation that is raised
-        # in the innermost one unwinds them all.
-        with trio.CancelScope(shield=True) as unwinding, suppress(httpx.RequestError, OSError):
-            unwinding.cancel()
-            for _ in range(_MAX_BUFFERED_CHUNKS):
-                if not await anext(self._body, b""):
-                    break
+        await unwind_body(self._body)
         with trio.move_on_after(RELEASE_GRACE, shield=True):
             await self._body.aclose()
             await self._response.aclose()

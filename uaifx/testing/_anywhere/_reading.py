@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from uaifx.agents import AgentEvent
-from uaifx.effect import Events, MissingRequirement
+from uaifx.effect import Events, MissingRequirement, leaves
 from uaifx.llm import Message, ModelError, ToolCallDelta, ToolResult, TurnReset
 from uaifx.tools import ToolContext, ToolOutput, ToolProgress
 
@@ -123,7 +123,7 @@ class Reading:
     def _judge_error(
         self, error: Exception | None, expected: tuple[type[Exception], ...]
     ) -> Findings:
-        failures = [*_leaves(error)] if error else []
+        failures = [*leaves(error)] if error else []
         if isinstance(error, ExceptionGroup) and len(failures) == 1:
             yield 5, f"A single {type(failures[0]).__name__} left in an exception group."
         if self._raised is not None and self._raised not in failures:
@@ -167,11 +167,3 @@ class Reading:
         for call in self._calls.handled:
             if call.id in heard - allowed:
                 yield 4, f"The call {call.id} of {call.name} ran, though its turn never finished."
-
-
-def _leaves(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from _leaves(member)
-    else:
-        yield error
