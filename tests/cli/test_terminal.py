@@ -137,3 +137,23 @@ async def test_ctrl_c_together_with_the_editors_tick_only_discards_the_line():
             os.kill(editor, signum)
         await tty.expect("> ")
         tty.type(CTRL_D)
+
+
+async def test_ctrl_c_at_the_prompt_never_stops_the_next_turn():
+    async with (
+        socket_server(*[says("Done.")] * 10) as server,
+        terminal("chat", *at(server)) as (tty, process),
+    ):
+        for _ in range(10):  # the key and the line may be handled in either order
+            await tty.expect("> ")
+            tty.type("discarded")
+            await tty.expect("discarded")
+            os.kill(process.pid, signal.SIGSTOP)  # as on a busy machine; its editor goes on
+            tty.type(CTRL_C)
+            await tty.expect("> ")
+            tty.type("Go\r")
+            await tty.expect("Go\r\n")
+            os.kill(process.pid, signal.SIGCONT)
+            await tty.expect("Done.")
+        await tty.expect("> ")
+        tty.type(CTRL_D)

@@ -13,7 +13,7 @@ from ._dialogue import Dialogue, make_plan, open_dialogue
 from ._errors import CommandError, report
 from ._input import open_lines
 from ._output import Output
-from ._signals import Signals, run_until_signal
+from ._signals import Signals, ignoring_ctrl_c, run_until_signal
 
 
 def main(args: Namespace, output: Output) -> int:
@@ -34,13 +34,15 @@ def main(args: Namespace, output: Output) -> int:
         async with open_dialogue(plan, output) as dialogue, open_lines(output) as read_line:
             if typed:
                 _greet(dialogue)
-            # At the prompt, Ctrl-C is the line editor's. With piped input it ends the command.
+            # Between turns Ctrl-C has nothing to stop. With piped input it ends the command.
             with signals.on_ctrl_c(lambda: None) if typed else nullcontext():
                 if can_ask(output) and open_questions(dialogue.history):
                     await turn(None)
                 while True:
                     await output.drain(0)
-                    if (line := await read_line()) is None:
+                    with ignoring_ctrl_c() if typed else nullcontext():  # it is the editor's
+                        line = await read_line()
+                    if line is None:
                         break
                     if line.strip():
                         await turn(line)

@@ -43,12 +43,13 @@ class Signals:
         ):
             # An async tool is blocking the loop, where no cancellation can reach it.
             raise KeyboardInterrupt
-        self._soon(self._answer, signum)
+        # Chosen now: by the time Trio gets to it, the next turn may have begun.
+        self._soon(self._answer, signum, self._on_ctrl_c if signum == signal.SIGINT else None)
 
-    def _answer(self, signum: int) -> None:
+    def _answer(self, signum: int, action: Callable[[], None] | None) -> None:
         self._unanswered_since = None
-        if signum == signal.SIGINT and self._on_ctrl_c is not None:
-            self._on_ctrl_c()
+        if action is not None:
+            action()
         else:
             self._stopped_by = signum
             self._scope.cancel()
@@ -56,6 +57,16 @@ class Signals:
     def _soon(self, function: Callable[..., None], *args: object) -> None:
         with suppress(trio.RunFinishedError):
             self._token.run_sync_soon(function, *args)
+
+
+@contextmanager
+def ignoring_ctrl_c() -> Iterator[None]:
+    """The kernel drops it as it is typed. A handler could run late, when other work has begun."""
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def run_until_signal(work: Callable[[Signals], Awaitable[T]], output: Output) -> T:
