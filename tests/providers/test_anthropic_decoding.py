@@ -55,7 +55,7 @@ async def fails(steps):
 def sent(*history, first=QUESTION, **options):
     messages = load_history(dump_history([first, *history]))
     prepared = Client().prepare(Request(model(NAME), messages=messages, **options))
-    judge(prepared.target, prepared.url)
+    judge(prepared.target, prepared.url, beta="headers" in options)
     return prepared
 
 
@@ -189,16 +189,101 @@ async def test_a_citation_goes_back_only_while_its_document_does():
     assert trimmed.target["messages"][1]["content"] == [{"type": "text", "text": "30"}]
 
 
-async def test_compaction_goes_back():
+def thought(index, signature):
+    return start(index, "thinking", thinking="Hm.", signature=signature) + stop(index)
+
+
+def beta(name):
+    return {"headers": {"Anthropic-Beta": f"other-2026-01-01, {name}"}}
+
+
+def sent_back(turn, **options):
+    return sent(turn.message, prompt="And?", **options).target["messages"][1]["content"]
+
+
+def whole(block):
+    return event("content_block_start", index=9, content_block=block) + stop(9)
+
+
+LISTING = {"type": "mcp_tool_listing", "mcp_server_name": "wiki", "tools": []}
+MCP_CALL = {"type": "mcp_tool_use", "id": "m", "name": "ask", "input": {}, "server_name": "wiki"}
+MCP_RESULT = {
+    "type": "mcp_tool_result",
+    "tool_use_id": "m",
+    "is_error": False,
+    "content": [{"type": "text", "text": "Deep."}],
+}
+ADVISOR_CALL = {"type": "server_tool_use", "id": "v", "name": "advisor", "input": {}}
+ADVICE = {
+    "type": "advisor_tool_result",
+    "tool_use_id": "v",
+    "content": {"type": "advisor_result", "text": "Dive."},
+}
+ADVISOR = Toolkit.make(
+    Tool.provider("advisor_20260301", provider="anthropic", config={"model": "claude-opus-4-7"})
+)
+FALLBACK = {"type": "fallback", "from": {"model": "a"}, "to": {"model": "b"}}
+
+
+@pytest.mark.parametrize(
+    ("blocks", "turned_on", "told"),
+    [
+        (
+            [LISTING, MCP_CALL, MCP_RESULT],
+            beta("mcp-client-2026-09-15"),
+            ["[Called ask: {}]", "[Result: Deep.]"],
+        ),
+        (
+            [ADVISOR_CALL, ADVICE],
+            beta("advisor-tool-2026-03-01") | {"tools": ADVISOR},
+            ["[Called advisor: {}]", "[Result: Dive.]"],
+        ),
+    ],
+)
+async def test_a_betas_blocks_go_back_only_while_it_is_on(blocks, turned_on, told):
+    turn = await read(reply(*map(whole, blocks), thought(0, "S"), text(1, "Hi")))
+    rest = [
+        {"type": "thinking", "thinking": "Hm.", "signature": "S"},
+        {"type": "text", "text": "Hi"},
+    ]
+
+    assert sent_back(turn, **turned_on) == [*blocks, *rest]
+    assert sent_back(turn) == [*({"type": "text", "text": words} for words in told), *rest]
+
+
+async def test_advice_needs_its_tool_as_well_as_its_beta():
+    turn = await read(reply(whole(ADVISOR_CALL), whole(ADVICE)))
+    blocks = sent_back(turn, **beta("advisor-tool-2026-03-01"))
+    assert [block["type"] for block in blocks] == ["text", "text"]
+
+
+async def test_a_turn_that_stops_after_compaction_is_resumed():
     summary = start(0, "compaction", content=None) + delta(0, "compaction", content="So far")
-    turn = await read(reply(summary, stop(0), text(1, "Hi")))
-    prepared = sent(
-        turn.message, prompt="And?", provider_options={"anthropic": {"mcp_servers": []}}
-    )
-    assert prepared.target["messages"][1]["content"][0] == {
-        "type": "compaction",
-        "content": "So far",
-    }
+    turn = await read(reply(summary, stop(0), reason="compaction"))
+    last = sent(turn.message, **beta("compact-2026-01-12")).target["messages"][-1]
+    assert turn.finish == "pause"
+    assert last == {"role": "assistant", "content": [{"type": "compaction", "content": "So far"}]}
+
+
+async def test_without_its_beta_a_summary_goes_before_the_turn():
+    summary = whole({"type": "compaction", "content": "So far"})
+    turn = await read(reply(summary, thought(0, "S"), text(1, "Hi")))
+    asked, answer, _ = sent(turn.message, prompt="And?").target["messages"]
+    assert [block["text"] for block in asked["content"]] == ["Hi", "So far"]
+    assert [block["type"] for block in answer["content"]] == ["thinking", "text"]
+
+
+async def test_the_thinking_of_a_model_that_declined_does_not_go_back():
+    turn = await read(reply(thought(0, "Old"), whole(FALLBACK), thought(1, "New"), text(2, "Hi")))
+    blocks = sent_back(turn, **beta("server-side-fallback-2026-07-01"))
+    assert [block.get("signature") for block in blocks] == [None, "New", None]
+    assert sent_back(turn) == [{"type": "text", "text": "Hi"}]
+
+
+async def test_the_call_of_a_model_that_declined_is_not_run():
+    declined = call(0, "a", "wipe", "{}") + stop(0)
+    error = await fails(reply(declined, whole(FALLBACK), text(1, "No need.")))
+    assert error.kind == "content_filter"
 
 
 @pytest.mark.parametrize(

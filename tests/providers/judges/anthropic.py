@@ -13,11 +13,11 @@ _check_beta_types = functools.cache(lambda: strictly(BetaParams))
 _THINKING = ("thinking", "redacted_thinking")
 
 
-def judge(target, url):
+def judge(target, url, beta=False):
     assert url.endswith("/v1/messages")
     # The package describes only the latest models, which take no sampling settings.
     typed = {key: value for key, value in target.items() if key not in ("temperature", "top_p")}
-    is_beta = "mcp_servers" in target or "block_binding" in target.get("thinking", {})
+    is_beta = beta or "mcp_servers" in target or "block_binding" in target.get("thinking", {})
     (_check_beta_types() if is_beta else _check_types)(typed)
 
     messages = target["messages"]

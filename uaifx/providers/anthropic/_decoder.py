@@ -4,6 +4,7 @@ import attrs
 
 from uaifx.llm import (
     Citation,
+    ContentFilterError,
     Finish,
     HostedToolCall,
     HostedToolResult,
@@ -34,6 +35,7 @@ _FINISHES: dict[str, Finish] = {
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
     "pause_turn": "pause",
+    "compaction": "pause",
 }
 # Blocks that mean nothing to us, but that the server wants back.
 _OPAQUE = ("compaction", "container_upload", "fallback", "mcp_tool_listing")
@@ -55,7 +57,7 @@ class MessagesDecoder(Decoder):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open: dict[Json, _Block] = {}
-        self._started = 0
+        self._started: list[_Block] = []
         self._last_data: JsonObject = {}
         self._has_cut_call = False
         self._ending: JsonObject = {}
@@ -108,21 +110,32 @@ class MessagesDecoder(Decoder):
 
     def _start(self, index: Json, native: JsonObject) -> None:
         self._stop(index, finished=False)
-        self._started += 1
         block = self._open[index] = _Block(native)
+        self._started.append(block)
+        key = len(self._started)
         match native["type"]:
             case "text":
-                block.draft = self.turn.text(self._started)
+                block.draft = self.turn.text(key)
                 block.draft.write(native.get("text") or "")
             case "thinking":
-                block.draft = self.turn.reasoning(self._started)
+                block.draft = self.turn.reasoning(key)
                 block.draft.write(native.get("thinking") or "")
             case "redacted_thinking":
-                block.draft = self.turn.reasoning(self._started)
+                block.draft = self.turn.reasoning(key)
                 block.draft.data["redacted"] = native["data"]
             case "tool_use":
                 block.draft = self.turn.call(native.get("id"), native["name"])
                 block.draft.data |= _replayed(native, "caller", "toolset_name")
+            case "fallback":
+                self._disown_declined()
+
+    def _disown_declined(self) -> None:
+        """Another model takes over. Of the one that declined, only text and hosted tools stand."""
+        for block in self._started:
+            if isinstance(block.draft, CallDraft):
+                raise ContentFilterError("The model declined to go on after it had begun a call.")
+            if isinstance(block.draft, ReasoningDraft):
+                block.draft.data.clear()  # unsigned, it is not sent back
 
     def _delta(self, index: Json, delta: JsonObject) -> None:
         kind = delta.get("type")

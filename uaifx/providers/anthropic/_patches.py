@@ -31,6 +31,7 @@ from .._thinking import (
     THINKING_OFF,
     bound_thinking,
 )
+from ._betas import BETA_BLOCKS
 
 
 def has_schema_mode(request: Request) -> bool:
@@ -133,6 +134,7 @@ def _with_binding(request: Request, thinking: JsonObject) -> Request:
 PATCHES = (
     bound_thinking(_with_binding),
     FOREIGN_PARTS,
+    BETA_BLOCKS,
     THINKING_OFF,
     MALFORMED_CALLS,
     LEADING_SYSTEM,
