@@ -133,6 +133,13 @@ async def test_hosted_parts_go_back_as_they_came():
     assert replayed(turn)[0] == sent
 
 
+async def test_the_steps_of_reading_a_video_do_not_go_back():
+    step = {"id": "m", "toolType": "MEDIA_PROCESSING"}
+    turn = await read(says({"toolCall": step} | SIGNED, {"toolResponse": step}, "A cat."), STOP)
+    assert [call.name for call in turn.hosted_tool_calls] == ["media_processing"]
+    assert replayed(turn)[0] == [{"text": "A cat."}]
+
+
 async def test_tools_that_leave_only_metadata():
     page = {"retrievedUrl": "https://a.example", "urlRetrievalStatus": "OK"}
     grounding = {"webSearchQueries": ["q"], "searchEntryPoint": {"renderedContent": "<p>"}}

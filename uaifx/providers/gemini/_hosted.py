@@ -31,10 +31,12 @@ def hosted_part(
 
 
 def native_part(part: HostedToolCall | HostedToolResult) -> JsonObject | None:
-    """None for a record that was read from a reply's metadata, and so never was a part."""
+    """None for a record read from a reply's metadata, or of a step that Gemini refuses back."""
     data = part.origin.data if part.origin else {}
     value = part.input if isinstance(part, HostedToolCall) else part.output
     for kind in data.keys() & HOSTED_KINDS:
+        if data[kind].get("toolType") == "MEDIA_PROCESSING":
+            return None
         if value is not None and kind in _TOOL_FIELD:
             value = {_TOOL_FIELD[kind]: value}
         return data | {kind: data[kind] | (value or {})}
