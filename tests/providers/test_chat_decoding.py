@@ -259,3 +259,19 @@ async def test_generated_images_are_parts_of_the_turn(field):
     images = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     turn = await turn_of([delta(content="Here."), delta(**{field: images}), delta("stop"), DONE])
     assert turn.message.parts == (Text("Here."), Image(b"png", "image/png"), Image(url=urls[1]))
+
+
+@pytest.mark.parametrize("ending", [[DONE], [delta("stop"), DONE], []])
+async def test_groq_says_in_its_own_field_that_it_stopped_early(ending):
+    stopped = event({"choices": [], "x_groq": {"error": "over_capacity"}})
+    assert (await error_of([delta(content="Hel"), stopped, *ending])).kind == "overloaded"
+
+
+async def test_a_full_context_window_ends_a_turn_as_length():
+    turn = await turn_of([delta(content="Hel"), delta("model_context_window_exceeded"), DONE])
+    assert turn.finish == "length"
+
+
+async def test_a_spoken_answer_gives_its_transcript():
+    spoken = [delta(audio={"transcript": "Hi"}), delta(audio={"data": "AAAA"}), delta("stop"), DONE]
+    assert (await turn_of(spoken)).text == "Hi"

@@ -4,8 +4,9 @@ import pytest
 
 from tests.providers.judges.openai_chat import judge
 from tests.providers.responses_events import answer
-from tests.support.chat import says
+from tests.support.chat import calls, delta, says
 from tests.support.servers import MemoryServer
+from tests.support.turns import turn_of
 from uaifx import (
     CacheHint,
     Client,
@@ -17,12 +18,17 @@ from uaifx import (
     Request,
     ToolDescriptor,
     UnsupportedError,
+    assistant,
     model,
+    system,
+    tool_call,
+    tool_result,
     user,
 )
 
 READ = ToolDescriptor("read")
 PDF = Document(b"pdf", "application/pdf")
+OUTPUT = OutputSchema("o", {"type": "object"})
 URLS = {
     "azure": ("https://r.openai.azure.com/openai/v1/responses", "AZURE_OPENAI"),
     "azure-chat": ("https://r.openai.azure.com/openai/v1/chat/completions", "AZURE_OPENAI"),
@@ -90,6 +96,80 @@ def test_reasoning_in_each_servers_words():
     assert target("groq:m", reasoning="low")["reasoning_effort"] == "low"
 
 
+@pytest.mark.parametrize(
+    ("provider", "asked", "sent"),
+    [
+        ("deepseek", "minimal", "low"),
+        ("deepseek", "max", "max"),
+        ("groq", "minimal", "low"),
+        ("groq", "max", "high"),
+        ("together", "xhigh", "high"),
+        ("ollama", "xhigh", "high"),
+        ("xai", "minimal", "low"),
+        ("xai", "max", "xhigh"),
+        ("openai-chat", "minimal", "minimal"),
+    ],
+)
+def test_an_effort_that_a_server_lacks_becomes_its_nearest(provider, asked, sent):
+    assert target(f"{provider}:m", reasoning=asked)["reasoning_effort"] == sent
+
+
+def test_together_turns_reasoning_off_with_a_switch():
+    sent = target("together:m", reasoning="none")
+    assert (sent["reasoning"], sent.get("reasoning_effort")) == ({"enabled": False}, None)
+
+
+@pytest.mark.parametrize("provider", ["groq", "ollama", "together", "vllm"])
+async def test_the_reasoning_behind_a_call_goes_back_to_its_model(provider):
+    reply = [delta(reasoning="Hm."), *calls(("a", "read", {}))]
+    turn = await turn_of(reply, f"{provider}:m", api_key="k")
+    history = [user("Hi"), turn.message, tool_result(turn.tool_calls[0], "ok")]
+    assert target(f"{provider}:m", None, messages=history)["messages"][1]["reasoning"] == "Hm."
+    assert "reasoning" not in target(f"{provider}:other", None, messages=history)["messages"][1]
+
+
+def test_deepseek_gets_reasoning_content_with_every_answer():
+    call = tool_call("a", "read", {})
+    history = [user("Hi"), assistant("Wait."), assistant(call), tool_result(call, "ok")]
+    sent = target("deepseek:m", None, messages=history, tools=[READ])["messages"]
+    assert [message.get("reasoning_content") for message in sent] == [None, "", "", None]
+
+
+@pytest.mark.parametrize(
+    ("name", "roles"),
+    [
+        ("vllm:any", "system user user"),
+        ("together:Qwen/Qwen3.6-27B", "system user user"),
+        ("openrouter:mistralai/devstral-small", "system user user"),
+        ("openrouter:openai/gpt-5", "system system user system"),
+    ],
+)
+def test_a_strict_chat_template_gets_one_system_message(name, roles):
+    history = [system("B"), user("Hi"), system("C")]
+    sent = target(name, None, system="A", messages=history)["messages"]
+    assert [message["role"] for message in sent] == roles.split()
+    assert "\n\n".join(message["content"] for message in sent) == "A\n\nB\n\nHi\n\nC"
+
+
+def test_a_strict_chat_template_behind_responses():
+    served = model("responses-compatible:qwen3.6", base_url="http://localhost:8000/v1")
+    request = Request(served, system="A", messages=[system("B"), user("Hi"), system("C")])
+    sent = Client().prepare(request).target
+    assert sent["instructions"] == "A\n\nB"
+    assert [item["role"] for item in sent["input"]] == ["user", "user"]
+
+
+def test_mistrals_models_are_not_asked_to_go_on_from_their_own_turn():
+    sent = target("vllm:Ministral-3-8B", None, messages=[user("Hi"), assistant("Hello")])
+    assert sent["messages"][-1]["role"] == "user"
+
+
+def test_ollama_takes_an_image_as_a_data_url():
+    url = "data:image/png;base64,eA=="
+    [message] = target("ollama:m", user(Image(url=url)))["messages"]
+    assert message["content"] == [{"type": "image_url", "image_url": {"url": url}}]
+
+
 def test_openrouter_gets_at_most_four_cache_hints():
     parts = [part for word in "abcd" for part in (word, CacheHint())]
     sent = target("openrouter:m", user(*parts), system=["Rules.", CacheHint("1h")])
@@ -135,11 +215,18 @@ def test_ollama_is_not_shown_tools_that_it_may_not_call():
         ("groq:m", {"reasoning": 99}, "budget"),
         ("ollama:m", {"tools": [READ], "tool_choice": "required"}, "forced"),
         ("deepseek:m", {"tools": [READ], "tool_choice": "required", "reasoning": "low"}, "both"),
-        ("deepseek:m", {"output_schema": OutputSchema("o", {"type": "object"})}, "schema"),
+        ("deepseek:m", {"output_schema": OUTPUT}, "schema"),
+        ("groq:m", {"output_schema": OUTPUT}, "schema"),
+        ("ollama:gpt-oss:120b-cloud", {"output_schema": OUTPUT}, "schema"),
+        ("ollama:m", {"prompt": user(Image(url="https://a.test/a.png"))}, "bytes"),
+        ("azure-chat:m", {"prompt": user(PDF)}, "no PDF"),
+        ("azure-chat:m", {"prompt": user(Image(b"x", "image/tiff"))}, "image/tiff"),
+        ("xai:grok-4.3", {"stop": "END"}, "stop sequences"),
         ("openai-chat:m", {"prompt": user(Image(b"x", "image/tiff"))}, "image/tiff"),
     ],
 )
-def test_refused_before_sending(name, options, words):
+def test_refused_before_sending(name, options, words, monkeypatch):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://r.openai.azure.com")
     with pytest.raises(UnsupportedError, match=words):
         target(name, **options)
 

@@ -2,6 +2,8 @@
 
 import re
 
+import attrs
+
 from uaifx.llm import (
     Citation,
     Document,
@@ -14,15 +16,31 @@ from uaifx.llm import (
     UnsupportedError,
     decode_json,
 )
-from uaifx.wire import CallDraft, Decoder, Frame, parse_body, provider_error, token_count
+from uaifx.wire import CallDraft, Decoder, Frame, When, parse_body, provider_error, token_count
 
 from ._content import media_type, media_url
+from ._ordering import LATER_SYSTEM, LEADING_SYSTEM
 from ._schemas import strict_schema
 
 BREAKPOINT: JsonObject = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 _GPT_VERSION = re.compile(r"gpt-(\d)(?:\.(\d+))?\b")
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+
+
+def model_family(pattern: str) -> When:
+    """A model's quirks follow it to whichever host serves it."""
+    family = re.compile(pattern, re.IGNORECASE)
+    return lambda request: family.search(str(request.model)) is not None
+
+
+MISTRAL_MODELS = r"(mi[sx]|magis|minis|devs|codes|pix)tral"
+# These chat templates raise at any system message but a first one. vLLM's models have any name.
+_STRICT_TEMPLATE = model_family(rf"^vllm:|qwen|gemma|minimax|{MISTRAL_MODELS}")
+ONE_SYSTEM_MESSAGE = (
+    attrs.evolve(LEADING_SYSTEM, when=_STRICT_TEMPLATE),
+    attrs.evolve(LATER_SYSTEM, when=_STRICT_TEMPLATE),
+)
 
 
 class OpenAiDecoder(Decoder):

@@ -39,8 +39,9 @@ def judge(target, url):
 def _without_extensions(target, url):
     """Takes out the fields that we knowingly send to other servers than OpenAI's."""
     is_openrouter = url.startswith("https://openrouter.ai/")
-    if is_openrouter:
+    if is_openrouter or url.startswith("https://api.together.ai/"):
         target.pop("reasoning", None)
+    if is_openrouter:
         assert json.dumps(target).count('"cache_control": {') <= 4, "too many breakpoints"
     if url.startswith("https://api.deepseek.com/"):
         target.pop("thinking", None)
@@ -48,6 +49,7 @@ def _without_extensions(target, url):
         target["tools"] = [tool for tool in target["tools"] if tool["type"] not in _HOSTED]
     for message in target["messages"]:
         if message["role"] == "assistant":
+            message.pop("reasoning", None)
             message.pop("reasoning_content", None)
             message.pop("reasoning_details", None)
         for call in message.get("tool_calls", ()):

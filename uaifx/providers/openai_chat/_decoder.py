@@ -21,6 +21,7 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
     **dict.fromkeys(("tool_calls", "function_call", "tool_use"), "tool_calls"),
     **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    "model_context_window_exceeded": "length",
     **dict.fromkeys(("content_filter", "sensitive", "safety", "refusal"), "content_filter"),
 }
 
@@ -47,7 +48,9 @@ class ChatDecoder(OpenAiDecoder):
     def process(self, chunk: Json) -> None:
         if chunk.get("error") or chunk.get("object") == "error":
             raise provider_error(chunk)
-        if usage := chunk.get("usage") or (chunk.get("x_groq") and chunk["x_groq"].get("usage")):
+        if (groq := chunk.get("x_groq")) and groq.get("error"):
+            raise provider_error(groq)
+        if usage := chunk.get("usage") or (groq and groq.get("usage")):
             self.usage = usage
         if "citations" in chunk:  # Perplexity repeats them all in every chunk
             self._sources = chunk.get("search_results") or chunk["citations"] or []
@@ -100,6 +103,8 @@ class ChatDecoder(OpenAiDecoder):
         self._thinking(delta)
         if content := delta.get("content"):
             self.read_content(content)
+        elif audio := delta.get("audio"):
+            self.read_content(audio.get("transcript") or "")
         if refusal := delta.get("refusal"):
             self._refused = True
             self.read_content(refusal)

@@ -20,7 +20,9 @@ from uaifx.llm import (
 from .._content import json_text, media_url, result_text, without_none
 from .._openai import BREAKPOINT, checked_image_url, file_name, plain_content
 
-Dialect: TypeAlias = Literal["openai", "openai-breakpoints", "openrouter", "no-files", "compatible"]
+Dialect: TypeAlias = Literal[
+    "openai", "openai-breakpoints", "openai-azure", "openrouter", "ollama", "no-files", "compatible"
+]
 """What sets servers apart in how they take files and cache hints."""
 
 
@@ -60,8 +62,10 @@ def _block(part: Text | Image | Document, dialect: Dialect) -> JsonObject:
         return {"type": "text", "text": part.text}
     if isinstance(part, Image):
         url = checked_image_url(part) if dialect.startswith("openai") else media_url(part)
+        if dialect == "ollama" and not url.startswith("data:"):
+            raise UnsupportedError("Ollama fetches no URL. Pass the image's bytes instead.")
         return {"type": "image_url", "image_url": {"url": url}}
-    if dialect == "no-files":
+    if dialect in ("no-files", "ollama", "openai-azure"):
         raise UnsupportedError("This provider takes no PDF or other document but plain text.")
     if part.media_type not in (None, "application/pdf") or (part.url and dialect != "openrouter"):
         raise UnsupportedError(

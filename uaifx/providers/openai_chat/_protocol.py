@@ -1,6 +1,7 @@
 """Lowers a request to Chat Completions."""
 
 import functools
+import re
 
 from uaifx.llm import (
     ForceTool,
@@ -24,7 +25,12 @@ from ._messages import Dialect, chat_messages
 from ._patches import CHAT_PATCHES, COMPATIBLE_PATCHES
 
 _NO_HOSTED_TOOLS = ("deepseek", "ollama", "together", "vllm", "xai")
-_NO_FILES = (*_NO_HOSTED_TOOLS, "groq")
+_DIALECTS: dict[str, Dialect] = {
+    **dict.fromkeys(("deepseek", "groq", "together", "vllm", "xai"), "no-files"),
+    "azure-chat": "openai-azure",
+    "ollama": "ollama",
+    "openrouter": "openrouter",
+}
 _HOSTED_TOOLS = {
     "groq": {"web_search": "browser_search", "code_execution": "code_interpreter"},
     "openrouter": {"web_search": "openrouter:web_search"},
@@ -73,7 +79,8 @@ class ChatCompletions(Protocol):
         return ChatDecoder(request)
 
     def _dialect(self, model: Model) -> Dialect:
-        return "openai-breakpoints" if takes_breakpoints(model) else "openai"
+        own: Dialect = "openai-breakpoints" if takes_breakpoints(model) else "openai"
+        return _DIALECTS.get(model.provider, own)
 
     def limit_fields(self, request: Request) -> JsonObject:
         """The fields for `max_tokens` and `reasoning`, which each dialect names differently."""
@@ -97,13 +104,13 @@ class CompatibleChat(ChatCompletions):
             raise UnsupportedError(f"{model} cannot be forced to call a tool.")
         if model.provider == "deepseek" and forces_a_call(request) and request.reasoning != "none":
             raise UnsupportedError(f"{model} cannot both reason and be forced to call a tool.")
-        if model.provider == "deepseek" and request.output_schema:
-            raise UnsupportedError(f"{model} cannot hold its answer to a schema.")
+        if request.output_schema and not _has_schema_mode(model):
+            raise UnsupportedError(f"{model} cannot hold a streamed answer to a schema.")
+        if model.provider == "xai" and request.stop and "non-reasoning" not in model.id:
+            raise UnsupportedError(f"{model} reasons, and so takes no stop sequences.")
 
     def _dialect(self, model: Model) -> Dialect:
-        if model.provider == "openrouter":
-            return "openrouter"
-        return "no-files" if model.provider in _NO_FILES else "compatible"
+        return _DIALECTS.get(model.provider, "compatible")
 
     def limit_fields(self, request: Request) -> JsonObject:
         provider, reasoning = request.model.provider, request.reasoning
@@ -114,7 +121,15 @@ class CompatibleChat(ChatCompletions):
             }
         elif provider == "deepseek" and reasoning == "none":
             fields = {"thinking": {"type": "disabled"}}
+        elif provider == "together" and reasoning == "none":
+            fields = {"reasoning": {"enabled": False}}
         return {"max_tokens": request.max_tokens, **fields}
+
+
+def _has_schema_mode(model: Model) -> bool:
+    if model.provider == "ollama":  # its cloud ignores a schema, which would look like success
+        return not (re.search(r"[:-]cloud$", model.id) or "//ollama.com/" in model.base_url)
+    return model.provider not in ("deepseek", "groq")
 
 
 def _refuse_hosted_tools(request: Request) -> None:

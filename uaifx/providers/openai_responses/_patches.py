@@ -18,6 +18,7 @@ from uaifx.llm import (
 from uaifx.wire import Patch
 
 from .._history import PAIR_RESULTS, call_ids
+from .._openai import ONE_SYSTEM_MESSAGE
 from .._repairs import (
     ASSISTANT_MEDIA,
     EMPTY_PARTS,
@@ -97,6 +98,7 @@ PATCHES = (
     ),
     EMPTY_PARTS,
     PAIR_RESULTS,
+    *ONE_SYSTEM_MESSAGE,
     call_ids("openai.call-ids", r"[ -~]{1,64}"),
     attrs.evolve(
         RESULT_ATTACHMENTS, when=lambda request: request.model.provider not in ("openai", "azure")
