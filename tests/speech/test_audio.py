@@ -23,6 +23,7 @@ from uaifx.speech import (
 )
 
 WAV = encode_wav(tone())
+ID3 = b"ID3\3\0\0\0\0\1\0" + b"TIT2\0\0\0\3\0\0\0Hi".ljust(128, b"\0")
 
 
 def stating(size):
@@ -59,9 +60,22 @@ async def test_an_mp3_is_read_to_its_end_or_refused():
     file = sound_file(5, 44_100, 2, "MP3")
     assert (await read_audio(file + b"APETAGEX" + bytes(10_000))).duration == 5
     without_length = file[file.index(b"\xff\xfb", 200) :]
-    for unstated in (without_length, file + file):
+    tagged = ID3 + file + b"TAG" + bytes(125)
+    for unstated in (without_length, file + file, 2 * (ID3 + file), 2 * tagged):
         with pytest.raises(AudioError, match="true length"):
             await read_audio(unstated)
+
+
+@pytest.mark.parametrize("padding", [0, 700])
+async def test_an_mp3_with_tags(padding):
+    file = sound_file(1, 44_100, 2, "MP3")
+    tagged = ID3 + bytes(padding) + file + b"TAG" + bytes(125)
+    assert await read_audio(tagged) == await read_audio(file)
+
+
+@pytest.mark.parametrize("tail", [b"\1\2\3", bytes(9000), b"LIST" + b"\1" * 9000], ids=len)
+async def test_what_follows_a_wav_file_is_not_sound(tail):
+    assert await read_audio(WAV + tail) == tone()
 
 
 async def test_a_compressed_wav():
@@ -74,9 +88,10 @@ async def test_a_compressed_wav():
     [
         *map(stating, (0, 0xFFFFFFFF, 0x7FFFF000)),
         WAV + b"LIST\4\0\0\0INFO",
+        WAV + ID3,
         WAV[:36] + b"note\3\0\0\0abc\0" + WAV[36:],
     ],
-    ids=["zero", "all ones", "sox", "metadata after", "odd chunk before"],
+    ids=["zero", "all ones", "sox", "metadata after", "tag after", "odd chunk before"],
 )
 async def test_headers_as_programs_write_them(file):
     assert await read_audio(file) == decoded(file, 7) == tone()
@@ -91,6 +106,9 @@ async def test_headers_as_programs_write_them(file):
         (tone().data, "not WAV, MP3"),
         (WAV[:30], "cut short"),
         (WAV[:-100], "cut short"),
+        (stating(4096), "more audio than"),
+        (WAV + WAV, "more audio than"),
+        (WAV[:32] + struct.pack("<HH", 4, 24) + WAV[36:], "24-bit samples in 4 bytes"),
         (WAV[:12] + bytes(10_000), "header is damaged"),
         (WAV[:24] + bytes(4) + WAV[28:], "sample rate"),
         (encode_wav(tone(0)), "no sound"),

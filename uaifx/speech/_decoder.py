@@ -3,12 +3,11 @@
 import re
 
 from ._audio import Audio, AudioError, AudioFormat, is_wav
-from ._wav import parse_header
+from ._wav import check_trailer, parse_header
 
 _SIGNATURE_BYTES = 12
 _MAX_HEADER_BYTES = 2**20
 _COMPRESSED = re.compile(rb"ID3[\x02-\x04]\0|fLaC|OggS\0|\x1aE\xdf\xa3|....ftyp", re.DOTALL)
-_METADATA = re.compile(rb"\0?(?!RIFF)[A-Za-z0-9 _]{4}")
 
 
 class NotRawAudio(AudioError):
@@ -69,8 +68,8 @@ class AudioDecoder:
             data, after = data[: self._missing], data[self._missing :]
             self._missing -= len(data)
             self._after = (self._after + after)[:5]
-            if len(self._after) == 5 and not _METADATA.match(self._after):
-                raise AudioError("There is more audio than the WAV header states.")
+            if len(self._after) == 5:
+                check_trailer(self._after)
         self._pending += data
         whole = len(self._pending) - len(self._pending) % self._format.frame_size
         frames = self._pending[:whole]

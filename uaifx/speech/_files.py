@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -23,14 +24,16 @@ from ._audio import (
 )
 from ._convert import BLOCK_SECONDS, encode_samples, gather_blocks
 from ._extra import load
-from ._wav import encode_wav, parse_header
+from ._wav import check_trailer, encode_wav, parse_header
 
 AudioFile: TypeAlias = str | os.PathLike[str] | bytes
 """A path, or a file's content."""
 
 # Providers take these as they are, and decoded they would be many times as large.
 _COMPRESSED = {"MP3": "audio/mpeg", "FLAC": "audio/flac", "OGG": "audio/ogg"}
-_MAX_MP3_TAIL_BYTES = 4096
+# Programs leave a little junk at the end of a file. More than this may be sound.
+_MAX_TAIL_BYTES = 4096
+_MORE_MP3 = re.compile(rb"(?:TAG.{125})?(?:\xff|ID3)", re.DOTALL)  # a frame, or another file
 
 
 @attrs.frozen
@@ -111,7 +114,13 @@ async def _content(file: AudioFile) -> bytes:
     check_size(len(data), "It")
     if not data:
         raise AudioError("It is empty.")
-    return data
+    return _without_tag_padding(data)
+
+
+def _without_tag_padding(data: bytes) -> bytes:
+    """Some taggers pad an ID3 tag past its stated end, where libsndfile expects the first frame."""
+    end = 10 + sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=False))
+    return data[end:].lstrip(b"\0") if data[:3] == b"ID3" and data[end : end + 1] == b"\0" else data
 
 
 def _upload(content: Audio | bytes) -> Upload:
@@ -140,7 +149,7 @@ def _decode(content: Audio | bytes, to: AudioFormat | None) -> Audio:
 
 def _check_all_read(mp3: bytes, position: int) -> None:
     """libsndfile stops at its guess of the length, which a variable bit rate may put far short."""
-    if len(mp3) - position > _MAX_MP3_TAIL_BYTES and mp3[position] == 0xFF:  # a frame, not a tag
+    if len(mp3) - position > _MAX_TAIL_BYTES and _MORE_MP3.match(mp3, position):
         raise AudioError("The MP3 file does not state its true length. Encode it again.")
 
 
@@ -153,6 +162,8 @@ def _plain_wav(data: bytes) -> Audio | None:
     if header.format is None:
         return None
     size = len(data) - header.start if header.size is None else header.size
+    if len(tail := data[header.start + size :].rstrip(b"\0")) > _MAX_TAIL_BYTES:
+        check_trailer(tail)
     end = header.start + size - size % header.format.frame_size
     return Audio(data[header.start : end], header.format)
 

@@ -1,5 +1,6 @@
 """WAV headers. libsndfile needs to seek, so it cannot find the samples in a stream."""
 
+import re
 import struct
 
 import attrs
@@ -10,6 +11,7 @@ _EXTENSIBLE = 0xFFFE
 _MAX_CHUNKS = 256
 # A writer that cannot seek back states a length of zero, or some huge number.
 _PLACEHOLDER = 10**9
+_METADATA = re.compile(rb"\0?(?:ID3|TAG|(?!RIFF)[A-Za-z0-9 _]{4})")
 _ENCODINGS = {(sample.wav_tag, sample.size): name for name, sample in SAMPLES.items()}
 
 
@@ -40,8 +42,16 @@ def parse_header(data: bytes | bytearray) -> WavHeader | None:
     raise AudioError("The WAV header is damaged.")
 
 
+def check_trailer(data: bytes) -> None:
+    """For the first five bytes, or more, that follow the stated samples."""
+    if not _METADATA.match(data):
+        raise AudioError("There is more audio than the WAV header states.")
+
+
 def _format(description: bytes) -> AudioFormat | None:
-    tag, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", description)
+    tag, channels, rate, _, frame_size, bits = struct.unpack_from("<HHIIHH", description)
+    if bits == 24 and frame_size == 4 * channels:  # nothing says which of the bytes is padding
+        raise AudioError("The WAV file has 24-bit samples in 4 bytes. Save it as 16- or 32-bit.")
     if tag == _EXTENSIBLE:
         tag = int.from_bytes(description[24:26], "little")
     encoding = _ENCODINGS.get((tag, (bits + 7) // 8))
