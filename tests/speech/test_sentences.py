@@ -20,6 +20,9 @@ from uaifx.speech import SentenceSplitter, split_sentences
         "你好。|今天3.5度！|他说：「好吗？」|是的!|再见",
         "नमस्ते। |आप कैसे हैं?",
         "Er kommt z.B. Montag. |¿Qué? |Sí.",
+        "А. С. Пушкин жил в г. Москве. |Его звали А.С. Пушкин. |Да.",
+        "É. Zola est là. |Ο κ. Παπάς ήρθε. |네. |Er sagte: „Hallo.“ |„Ja“, sagte sie.",
+        "Add a tsp. of salt and two tbsp. of oil. |Apt. 4 is free.",
         "--- ... \nOnly now. |\n",
     ],
 )

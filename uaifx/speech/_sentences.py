@@ -14,7 +14,7 @@ _STOPS = ".!?\u2026\u0964\u0965\u061f\u06d4\u0589\u1362"
 _CJK_STOPS = "\u3002\uff01\uff1f\uff61"
 _CJK_LETTERS = "\u3040-\u30ff\u4e00-\u9fff"
 _CANDIDATE = re.compile(
-    rf"(?<![{_STOPS}])(?P<stop>[{_STOPS}]++)(?P<closers>[{_CLOSERS}]*+)[ \t]"
+    rf"(?<![{_STOPS}])(?P<stop>[{_STOPS}]++)(?P<closers>[{_CLOSERS}\u201c]*+)[ \t]"
     rf"|(?<![{_CJK_STOPS}])[{_CJK_STOPS}][{_CJK_STOPS}{_CLOSERS}]*+(?=.)"
     rf"|(?<=[{_CJK_LETTERS}])[!?]++(?=[{_CJK_LETTERS}])"
     r"|\n",
@@ -24,18 +24,21 @@ _CLAUSE_END = re.compile(r"[,;:]\s|[\u2014\u3001\uff0c\uff1a\uff1b]")
 _SPACE = re.compile(r"\s")
 _WORD_BACKWARDS = re.compile(r"[\w.]*")
 _LETTER_OR_DIGIT = re.compile(r"[^\W_]")
-_NEXT = re.compile(r"[ \t\"'\u201c\u2018(*_\xbf\xa1]*+(.)", re.DOTALL)
+_NEXT = re.compile(r"[ \t\"'\u201c\u2018(*_\xbf\xa1\xab\u201e]*+(.)", re.DOTALL)
 _LIST_NUMBER = re.compile(r"[\W_]*\d{1,3}")
+# Accented capitals, and the letters of Greek, Cyrillic, Armenian, Hebrew and Arabic.
+_INITIALS = "\xc0-\xde\u0100-\u017f\u0386-\u06ff"
 # What follows these belongs to them, even if it has a capital.
 _LEADS_ON = re.compile(
     r"Mrs?|Ms|Mx|Dra?|Prof|St|Mt|Ft|Rev|Hon|Gen|Gov|Sen|Rep|Capt|Col|Lt|Sgt|Sra?|Srta|Mme|Mlle|Hr"
     r"|Fr|(?!I)[A-Z]|(?:[A-Z]\.)+[A-Z]|(?i:e\.g|i\.e|z\.b|d\.h|vs?|cf|viz|bzw)"
+    rf"|[{_INITIALS}]|(?:[{_INITIALS}]\.)+[{_INITIALS}]"
 )
 # These may end a sentence too, so the next word decides.
 _MAY_END = re.compile(
     r"etc|inc|ltd|co|corp|jr|no|nos|nr|vol|fig|eq|ch|sec|pp|approx|ca|est|dept|ave|blvd|rd|al|min"
     r"|max|hrs?|lbs?|oz|ft|tel|usw|jan|feb|mar|apr|jun|jul|aug|sept?|oct|nov|dec|mon|tues?|wed"
-    r"|thu|thurs|fri|sat|sun|[^\W\d]|(?:[^\W\d]{1,2}\.)+[^\W\d]",
+    r"|thu|thurs|fri|sat|sun|tb?sp|apt|bros|govt|misc|[^\W\d]|(?:[^\W\d]{1,2}\.)+[^\W\d]",
     re.IGNORECASE,
 )
 
