@@ -2,6 +2,7 @@
 
 import base64
 import io
+import time
 from contextlib import asynccontextmanager
 
 import numpy as np
@@ -111,6 +112,7 @@ async def collect(block, into=None):
 
 
 async def until(condition):
-    with trio.fail_after(10):
-        while not condition():
-            await trio.testing.wait_all_tasks_blocked(0.001)
+    deadline = time.monotonic() + 120  # Trio's clock may stand still
+    while not condition():
+        assert time.monotonic() < deadline
+        await trio.testing.wait_all_tasks_blocked(0.001)

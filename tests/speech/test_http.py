@@ -202,7 +202,6 @@ async def test_what_is_refused_before_anything_is_sent():
     ],
 )
 async def test_a_failed_transcription(answer, kind, autojump_clock):
-    autojump_clock.autojump_threshold = 0.02
     server = FormServer(answer)
     async with transcriber("elevenlabs", URL, transport=server) as ears:
         with pytest.raises(kind) as caught:
@@ -326,8 +325,7 @@ async def test_a_slow_reader_slows_the_server_and_leaving_hangs_up():
     async with socket_server(endless) as server, synthesizer("elevenlabs", server.url) as voice:
         async with voice.stream("Hi.") as chunks:
             await anext(chunks)
-            with trio.fail_after(10):
-                await trio.testing.wait_all_tasks_blocked(0.05)
+            await trio.testing.wait_all_tasks_blocked(0.05)
             assert server.bytes_sent < 20 * 2**20
         await until(lambda: server.open == 0)
 

@@ -29,6 +29,9 @@ from uaifx.speech import (
     Transcript,
 )
 
+# The clock stands still, so that no timeout on either side runs out on a busy machine.
+pytestmark = pytest.mark.usefixtures("mock_clock")
+
 voxtral, scribe, stream_input = Voxtral(), Scribe(), StreamInput()
 
 
@@ -59,10 +62,14 @@ async def test_live_audio_is_sent_in_the_stated_format(protocol):
     assert not any(sent[32_000:])
 
 
-async def test_bytes_are_not_taken_for_audio():
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [(Source([bytes(320)]), "holds Audio values, not bytes"), (tone(), "takes a whole recording")],
+)
+async def test_what_is_not_a_stream_of_audio_is_named(wrong, cause):
     async with answering(voxtral) as server, voxtral.service(server.url) as live:
-        with pytest.raises(TypeError, match="holds Audio values, not bytes"):
-            await collect(live(Source([bytes(320)])))
+        with pytest.raises(TypeError, match=cause):
+            await collect(live(wrong))
 
 
 @pytest.mark.parametrize(
@@ -136,12 +143,13 @@ async def test_scribe_reads_past_an_earlier_utterance_after_the_audio_ends(mock_
         await peer.send(scribe.progress("Tw"))
         for message in (scribe.last("Two."), scribe.last("")):
             await peer.send(message)
-        await trio.testing.wait_all_tasks_blocked(0.02)
+        await until(lambda: len(events) == 3)
         mock_clock.rate = 100  # the server stays connected, and quiet
         await peer.drain()
 
+    events = []
     async with websocket_server(scribe, script) as server, scribe.service(server.url) as live:
-        events = await collect(live(scribe.source()))
+        await collect(live(scribe.source()), events)
     assert events == [Transcript("One."), PartialTranscript("Tw"), Transcript("Two.")]
 
 
@@ -221,6 +229,12 @@ async def test_elevenlabs_without_alignment_ends_sentences_at_the_end():
     audio = {"audio": stream_input.progress("")["audio"]}
     events = await events_for(stream_input, audio, audio, stream_input.last())
     assert [type(event) for event in events] == [SentenceStart, Audio, Audio, SentenceEnd]
+
+
+async def test_elevenlabs_speaks_a_whole_text():
+    replies = stream_input.progress("Hi"), stream_input.last()
+    async with answering(stream_input, *replies) as server, stream_input.service(server.url) as say:
+        assert (await collect(say("Hi")))[-1] == SentenceEnd("Hi")
 
 
 async def test_elevenlabs_finishing_without_audio_is_no_success():

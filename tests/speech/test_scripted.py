@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from tests.speech.support import Source, collect, sound_file, tone
-from uaifx import IncompleteError, UnsupportedError
+from uaifx import IncompleteError, TextDelta, UnsupportedError
 from uaifx.speech import Audio, PartialTranscript, SentenceEnd, SentenceStart, Transcript
 from uaifx.testing.speech import ScriptedSynthesizer, ScriptedTranscriber
 
@@ -45,6 +45,20 @@ async def test_a_failure_in_mid_sentence(autojump_clock):
     ]
     assert Audio.join(event for event in events if isinstance(event, Audio)).duration == 0.75
     assert (voice.texts, trio.current_time()) == (["Hi there.", "Go now"], 4)
+
+
+async def test_a_whole_text_is_spoken_as_its_deltas_are():
+    speak = ScriptedSynthesizer().speak
+    assert await collect(speak("Hi there. Go")) == await collect(speak(Source("Hi there. Go")))
+
+
+async def test_what_is_not_text_is_named():
+    voice = ScriptedSynthesizer()
+    for wrong, name in [(["Hi"], "list"), (Source([TextDelta("Hi")]), "TextDelta")]:
+        with pytest.raises(TypeError, match=f"async iterable of str, not {name}"):
+            await collect(voice.speak(wrong))
+    with pytest.raises(TypeError, match=r"speak\(\) takes a stream"):
+        voice.stream(Source(["Hi"]))
 
 
 async def test_a_slow_reader_slows_the_text():

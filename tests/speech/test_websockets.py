@@ -27,6 +27,9 @@ from uaifx import (
     UnsupportedError,
 )
 
+# The clock stands still, so that no timeout on either side runs out on a busy machine.
+pytestmark = pytest.mark.usefixtures("mock_clock")
+
 
 @pytest.fixture(params=[Voxtral, Scribe, StreamInput])
 def protocol(request):
@@ -164,11 +167,10 @@ async def test_a_slow_reader_slows_both_ends_and_then_catches_up(protocol):
     async with midway(protocol, flood) as server, protocol.service(server.url) as stream:
         async with stream(source) as events:
             await anext(events)
-            with trio.fail_after(20):
-                await trio.testing.wait_all_tasks_blocked(0.1)
-                assert server.sent < count
-                for _ in range(count):
-                    await anext(events)
+            await trio.testing.wait_all_tasks_blocked(0.1)
+            assert server.sent < count
+            for _ in range(count):
+                await anext(events)
         await until(lambda: server.open == 0)
 
 
@@ -222,7 +224,7 @@ async def test_cancelling_at_any_step_leaves_nothing(protocol):
 
 
 async def test_silence_is_a_stall_only_once_the_input_has_ended(protocol, mock_clock):
-    mock_clock.rate, ending = 1, trio.Event()
+    ending = trio.Event()
     async with (
         midway(protocol, lambda peer: peer.drain()) as server,
         protocol.service(server.url, timeouts=Timeouts(stall=5)) as stream,

@@ -139,7 +139,7 @@ class ElevenLabsSynthesizer(RemoteSynthesizer):
 
     def speak(
         self,
-        deltas: AsyncIterable[str],
+        deltas: AsyncIterable[str] | str,
         /,
         *,
         voice: str | None = None,
@@ -157,7 +157,7 @@ class _Speaking:
     """Each chunk of audio names the characters in it, which shows where a sentence ends."""
 
     def __init__(
-        self, deltas: AsyncIterable[str], format: AudioFormat, emit: Emit[SpeechEvent]
+        self, deltas: AsyncIterable[str] | str, format: AudioFormat, emit: Emit[SpeechEvent]
     ) -> None:
         self._deltas = deltas
         self._emit = emit

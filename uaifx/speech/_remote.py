@@ -69,6 +69,11 @@ async def send_live_audio(
     audio: AsyncIterable[Audio], send: Callable[[str], Awaitable[None]]
 ) -> None:
     """Pass audio on as recognizers take it: 16 kHz mono, in base64, a short piece at a time."""
+    if not isinstance(audio, AsyncIterable):
+        raise TypeError(
+            f"A live stream is an async iterable, not {type(audio).__name__}. "
+            "transcribe() takes a whole recording."
+        )
     converter = AudioConverter(RECOGNITION_FORMAT)
     async for chunk in audio:
         if not isinstance(chunk, Audio):

@@ -81,13 +81,13 @@ class SpeechSynthesizer(Protocol):
 
     def speak(
         self,
-        deltas: AsyncIterable[str],
+        deltas: AsyncIterable[str] | str,
         /,
         *,
         voice: str | None = None,
         format: AudioFormat = SPEECH_FORMAT,
     ) -> AbstractAsyncContextManager[AsyncIterable[SpeechEvent]]:
-        """A block that speaks each sentence as soon as `deltas` completes it.
+        """A block that speaks each sentence of a text, or of `deltas` as soon as they end it.
 
         A sentence's audio stands between its start and its end, and the sentences, joined, are
         exactly the text. Another task reads `deltas`, until the block ends.

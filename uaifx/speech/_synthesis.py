@@ -79,7 +79,7 @@ class BaseSynthesizer(ABC):
 
     def speak(
         self,
-        deltas: AsyncIterable[str],
+        deltas: AsyncIterable[str] | str,
         /,
         *,
         voice: str | None = None,
@@ -89,7 +89,7 @@ class BaseSynthesizer(ABC):
 
     async def _speak(
         self,
-        deltas: AsyncIterable[str],
+        deltas: AsyncIterable[str] | str,
         voice: str | None,
         format: AudioFormat,
         emit: Emit[SpeechEvent],
@@ -110,18 +110,31 @@ class BaseSynthesizer(ABC):
 
 
 async def for_each_sentence(
-    deltas: AsyncIterable[str], handle: Callable[[str], Awaitable[None]]
+    deltas: AsyncIterable[str] | str, handle: Callable[[str], Awaitable[None]]
 ) -> None:
     splitter = SentenceSplitter()
-    async for delta in deltas:
+
+    async def feed(delta: object) -> None:
+        if not isinstance(delta, str):
+            raise TypeError(
+                f"speak() takes a str or an async iterable of str, not {type(delta).__name__}."
+            )
         for sentence in splitter.feed(delta):
             await handle(sentence)
         await trio.lowlevel.checkpoint()
+
+    if isinstance(deltas, AsyncIterable):
+        async for delta in deltas:
+            await feed(delta)
+    else:
+        await feed(deltas)
     for sentence in splitter.flush():
         await handle(sentence)
 
 
 def _checked(text: str) -> str:
+    if not isinstance(text, str):
+        raise TypeError(f"The text is a str, not {type(text).__name__}. speak() takes a stream.")
     if not is_speakable(text):
         raise InvalidRequestError("There is nothing to say: the text has no letter or digit.")
     return text
