@@ -48,8 +48,11 @@ STACKS = {  # the transcriber, the model and the synthesizer
 SYSTEM = "Your words are read aloud. Answer in a few short sentences, with no Markdown."
 
 STOP_WORDS = {"stop"}
-FILLERS = {"hey", "it", "just", "no", "now", "oh", "ok", "okay", "please", "talking", "wait"}
-WORD = re.compile(r"\b\w++(?:-\w++)*+(?=\W)")
+FILLERS = re.compile(
+    r"hey|oh|ok|okay|no|wait|u[hm]+|sorry|please|just|can|could|would|you"  # before a stop word
+    r"|it|now|talking|thanks?|that['\u2019]s|enough"  # and after it
+)
+WORD = re.compile(r"\b\w++(?:[-'\u2019]\w++)*+(?=\W)")
 MAX_FOLLOW_UPS = 8
 
 CHUNK_SECONDS = 0.1
@@ -100,7 +103,7 @@ class VoiceLoop:
             is_final = isinstance(event, speech.Transcript)
             # The last word of a partial transcript may yet grow into "stopwatch".
             found = WORD.findall(event.text.lower() + (" " if is_final else ""))
-            words = [word for word in found if word not in FILLERS]
+            words = [word for word in found if not FILLERS.fullmatch(word)]
             stops = bool(words) and words[0] in STOP_WORDS
             if stops:
                 answering.cancel()

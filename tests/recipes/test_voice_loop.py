@@ -93,14 +93,27 @@ async def test_a_sentence_does_not_wait_for_the_call_after_it(autojump_clock):
     assert (talk.played, talk.seconds) == pytest.approx((4, 21))
 
 
-@pytest.mark.parametrize("words", ["And?", "Where is the bus stop?", "Stopwatch on", "Stop-loss?"])
+@pytest.mark.parametrize(
+    "words", ["And?", "Where is the bus stop?", "Stopwatch on", "Stop-loss?", "Can't stop"]
+)
 async def test_a_follow_up_waits_its_turn(autojump_clock, words):
     talk = await Talk(["Go", 1, words], STORY, says("Yes.")).run()
     assert talk.texts == ["Go", "One is first. Two is next. Three is last.", words, "Yes."]
     assert talk.server.received[1].time == pytest.approx(9)
 
 
-@pytest.mark.parametrize("words", ["Stop.", "stop", "OK, stop it, please!", "Stop, stop"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Stop.",
+        "stop",
+        "OK, stop it, please!",
+        "Stop, stop",
+        "Um, stop.",
+        "Sorry, could you stop?",
+        "Stop, that's enough, thank you.",
+    ],
+)
 async def test_a_stop_word_ends_the_audio_the_model_and_the_follow_ups(autojump_clock, words):
     script = ["Go", 1, "Then this", 3.5, words, 1, "Again"]
     talk = await Talk(script, [*STORY[:3], HANG], says("Yes.")).run()
@@ -336,7 +349,7 @@ async def test_devices_play_at_their_own_rate_and_are_closed(files, monkeypatch)
 
 async def test_a_microphone_that_nobody_reads_fills_no_memory(capsys):
     queue, unread = trio.open_memory_channel(2)
-    with trio.move_on_after(10) as scope:
+    with trio.CancelScope() as scope:
         reads = iter(range(6))
 
         def read(frames):
