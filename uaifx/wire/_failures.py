@@ -28,9 +28,11 @@ from uaifx.llm import (
 _SIGNS: list[tuple[type[ModelError], str, str]] = [
     (
         QuotaError,
-        r"insufficient_quota|billing|exceeded_current_quota|\bquota_exceeded",
+        r"insufficient_quota|billing|exceeded_current_quota|\bquota_exceeded"
+        r"|credit_balance|spend_limit|usage_limit|perday",
         r"credit balance|insufficient (balance|credit|funds)|out of credits|spending limit"
-        r"|credits are depleted|specified (workspace )?api usage limits",
+        r"|credits are depleted|specified (workspace )?api usage limits|enable billing"
+        r"|key limit exceeded \(",
     ),
     (OverloadedError, r"overloaded|modelnotready", ""),
     (RateLimitError, r"rate_?limit|throttl|too_many_requests|resource_exhausted", ""),
@@ -40,7 +42,14 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
         r"context (length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length"
         r"|input token count.{0,40}exceeds|reduce the length of the messages"
         r"|exceeded model token limit|too many (input|prompt) tokens|maximum model length"
-        r"|prompt (token count.{0,40})?exceeds|range of input length|tokens \+ `max_new_tokens`",
+        r"|prompt (token count.{0,40})?exceeds|range of input length|tokens \+ `max_new_tokens`"
+        r"|input tokens exceeded|maximum allowed input length|more than max tokens allowed",
+    ),
+    (
+        ContentFilterError,
+        r"content_filter|(content|bio|cyber|misalignment)_policy|invalid_prompt|data_inspection",
+        r"content (management|filtering) policy|was flagged|content exists risk"
+        r"|violates usage guidelines",
     ),
     (
         AuthenticationError,
@@ -48,11 +57,6 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
         r"(incorrect|invalid|missing) (x-)?api.key|api.key (not valid|is invalid|expired)",
     ),
     (NotFoundError, r"not_?found", r"model identifier is invalid|model not exist"),
-    (
-        ContentFilterError,
-        r"content_filter|content_policy|invalid_prompt",
-        r"content (management|filtering) policy|was flagged",
-    ),
 ]
 _BY_STATUS: dict[int, type[ModelError]] = {
     401: AuthenticationError,
@@ -69,6 +73,7 @@ _BY_STATUS: dict[int, type[ModelError]] = {
 _STATED_WAIT = re.compile(
     r"(?i:try again|retry) (?:in|after) (\d{1,9}(?:\.\d+)?) ?(ms|s|seconds?)\b"
 )
+_CODE_FIELDS = ("code", "type", "status", "status_code", "reason", "error_type", "quotaId")
 _REQUEST_ID_HEADERS = (
     "x-request-id",
     "request-id",
@@ -82,9 +87,7 @@ def provider_error(body: Json, status: int | None = None, code: str = "") -> Mod
     """The error in a parsed body or stream event. `code` is a name that came beside it."""
     objects = list(_nested_errors(body))
     message = _message(objects, body) or f"The server answered with HTTP {status} and no reason."
-    fields = [
-        o.get(k) for o in objects for k in ("code", "type", "status", "status_code", "reason")
-    ]
+    fields = [o.get(key) for o in objects for key in _CODE_FIELDS]
     codes = " ".join([code, *(field for field in fields if isinstance(field, str))]).lower()
     stated = (int(str(f)) for f in fields if re.fullmatch(r"[45]\d\d", str(f)))
     kind = _classify(status or next(stated, None), codes, message.lower())
@@ -132,6 +135,9 @@ def _classify(status: int | None, codes: str, message: str) -> type[ModelError]:
         # A rate limit on tokens is worded much like a prompt that is too long.
         if kind is ContextLengthError and status == 429:
             continue
+        # Groq's 413 for a request that is alone over the limit for a minute never passes.
+        if kind is RateLimitError and status == 413:
+            continue
         if re.search(code_pattern, codes) or (
             message_pattern and re.search(message_pattern, message)
         ):
@@ -144,13 +150,13 @@ def _classify(status: int | None, codes: str, message: str) -> type[ModelError]:
     return ServerError if re.search(transient, codes) else ModelError
 
 
-def _nested_errors(body: Json, depth: int = 4) -> Iterator[dict[str, Json]]:
+def _nested_errors(body: Json, depth: int = 6) -> Iterator[dict[str, Json]]:
     if depth and isinstance(body, list):
         for item in body:
             yield from _nested_errors(item, depth - 1)
     elif depth and isinstance(body, dict):
         yield body
-        for key in ("error", "errors", "detail", "details"):
+        for key in ("error", "errors", "detail", "details", "metadata", "violations"):
             yield from _nested_errors(body.get(key), depth - 1)
 
 
