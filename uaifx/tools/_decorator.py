@@ -1,27 +1,17 @@
 """`@tool`."""
 
 from collections.abc import Callable
-from typing import Any, Concatenate, Never, Protocol, TypeVar, Unpack, overload
+from typing import Any, Protocol, Unpack, overload
 
-from ._context import ToolContext
-from ._tool import LocalTool, Tool, ToolOptions
-
-R = TypeVar("R")
+from ._tool import F, Handler, LocalTool, R, Tool, ToolOptions
 
 
 class _Decorator(Protocol):
-    @overload
-    def __call__(
-        self, function: Callable[Concatenate[ToolContext[R, Any], ...], object], /
-    ) -> LocalTool[R]: ...
-    @overload
-    def __call__(self, function: Callable[..., object], /) -> LocalTool[Never]: ...
+    def __call__(self, function: Handler[R, F], /) -> LocalTool[R]: ...
 
 
 @overload
-def tool(function: Callable[Concatenate[ToolContext[R, Any], ...], object], /) -> LocalTool[R]: ...
-@overload
-def tool(function: Callable[..., object], /) -> LocalTool[Never]: ...
+def tool(function: Handler[R, F], /) -> LocalTool[R]: ...
 @overload
 def tool(*, name: str | None = None, **options: Unpack[ToolOptions]) -> _Decorator: ...
 def tool(

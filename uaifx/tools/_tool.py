@@ -17,7 +17,6 @@ from typing import (
     TypeAlias,
     TypedDict,
     Unpack,
-    overload,
 )
 
 import attrs
@@ -40,8 +39,16 @@ if TYPE_CHECKING:
     from .commands import CommandClient, Definition
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
-R = TypeVar("R")
+R = TypeVar("R", default=Never)
 C = TypeVar("C")
+F = TypeVar("F", bound=Callable[..., object], default=Callable[..., object])
+
+# Not overloads: both would match a function with `Any` in its signature, and mypy would then
+# infer `Any` for `R`. It prefers a union's first member to a bare type variable only if the union
+# holds a recursive type, which is all that `_Anything` is for.
+_Anything: TypeAlias = "object | list[_Anything]"
+Handler: TypeAlias = Callable[Concatenate[ToolContext[R, Any], ...], _Anything] | F
+"""A function whose context, if it takes one, needs `R`."""
 
 Shape: TypeAlias = Any
 """A type, or a JSON Schema as a dict."""
@@ -112,32 +119,14 @@ class Tool(Generic[Needs]):
     def renamed(self, name: str) -> Self:
         return attrs.evolve(self, descriptor=attrs.evolve(self.descriptor, name=name))
 
-    @overload
     @staticmethod
     def make(
         name: str,
-        handler: Callable[Concatenate[ToolContext[R, Any], ...], object],
+        handler: Handler[R, F],
         *,
         parameters: Shape = None,
         **options: Unpack[ToolOptions],
-    ) -> "LocalTool[R]": ...
-    @overload
-    @staticmethod
-    def make(
-        name: str,
-        handler: Callable[..., object],
-        *,
-        parameters: Shape = None,
-        **options: Unpack[ToolOptions],
-    ) -> "LocalTool[Never]": ...
-    @staticmethod
-    def make(
-        name: str,
-        handler: Callable[..., object],
-        *,
-        parameters: Shape = None,
-        **options: Unpack[ToolOptions],
-    ) -> "LocalTool[Any]":
+    ) -> "LocalTool[R]":
         """A local tool. With `parameters`, a class or a JSON Schema, `handler` gets the arguments
         as one value; without, its signature gives the schema. A `ToolContext` may come first."""
         if inspect.isasyncgenfunction(handler) or inspect.isgeneratorfunction(handler):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Never, assert_type
+from typing import Any, Never, assert_type
 
 from uaifx import (
     Context,
@@ -78,7 +78,7 @@ class Shop:
     async def find(self, ctx: ToolContext[D], name: str) -> None: ...
 
 
-async def handle(ctx: ToolContext[E], arguments: dict[str, int]) -> None: ...
+async def handle(ctx: ToolContext[E], arguments: dict[str, Any]) -> None: ...
 
 
 d = tool(Shop().find)
@@ -105,7 +105,20 @@ free = tool(add)
 
 
 @tool
-async def loose(ctx: ToolContext[A], data: dict[str, object]) -> object: ...
+async def loose(ctx: ToolContext[A], data: Any) -> dict[str, Any]:
+    return {"data": data}
+
+
+@tool(timeout=3)
+def looser(ctx: ToolContext[B | C]) -> Any: ...
+
+
+@tool
+def by_name(*, data: dict[str, Any]) -> Any: ...
+
+
+@tool
+def echo(data: Any) -> Any: ...
 
 
 @tool()
@@ -122,6 +135,11 @@ def defining() -> None:
     assert_type(free, LocalTool[Never])
     assert_type(bare, LocalTool[Never])
     assert_type(loose, LocalTool[A])
+    assert_type(looser, LocalTool[B | C])
+    assert_type(by_name, LocalTool[Never])
+    # rejected: argument Env
+    Toolkit.make(loose, echo).run([]).open(Env.empty())
+    Toolkit.make(*[a, a]).run([]).open(Env.empty().bind(A).to(A()))
     Toolkit.make(tool(partial(add, y=2))).run([]).open(Env.empty())
 
 
