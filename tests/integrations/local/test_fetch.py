@@ -47,7 +47,9 @@ async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
     assert "uv pip install 'uaifx[local] @ file://" in await refusal("smollm2-360m")
 
 
-@pytest.mark.parametrize("spec", ["", "smollm3", "acme/tiny", "a\nb", "acme/..:Q4_0"])
+@pytest.mark.parametrize(
+    "spec", ["", "smollm3", "acme/tiny", "a\nb", "acme/..:Q4_0", "http://127.0.0.1/m.gguf"]
+)
 async def test_an_unknown_name_lists_the_choices(spec):
     assert "smollm2-1.7b, smollm2-360m, the path of a GGUF file" in await refusal(spec)
 

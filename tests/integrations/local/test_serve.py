@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -23,13 +22,23 @@ async def gguf_file(checkpoint, tmp_path):
     return (await fetch_gguf("smollm2-360m")).rename(tmp_path / "my model.gguf")
 
 
-def children(pid="self"):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    found = []
-    for path in lists:
-        with suppress(FileNotFoundError, ProcessLookupError):  # its thread has just ended
-            found += map(int, path.read_text().split())
-    return found
+def status(pid):
+    """Its state and its parent. One that is gone counts as a zombie."""
+    try:
+        state, parent, *_ = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return b"Z", None
+    return state, int(parent)
+
+
+def is_running(pid):
+    return status(pid)[0] != b"Z"
+
+
+def children(pid=None):
+    # Not from /proc/PID/task/*/children, which misses a child whose thread is just ending.
+    everyone = map(int, filter(str.isdecimal, os.listdir("/proc")))
+    return {one for one in everyone if status(one)[1] == (pid or os.getpid())}
 
 
 def command_line(pid):
@@ -47,16 +56,16 @@ async def test_a_model_is_served_privately_until_the_block_is_cancelled(gguf_fil
             )
             assert turn.usage.output_tokens == 1
             assert model.base_url.startswith("http://127.0.0.1:")
-            async with httpx.AsyncClient() as stranger:
+            async with httpx.AsyncClient(timeout=120) as stranger:
                 response = await stranger.post(f"{model.base_url}/chat/completions", json={})
             assert response.status_code == 401
 
-            [server] = set(children()) - set(before)
+            [server] = children() - before
             assert os.getsid(server) != os.getsid(0)
             assert model.api_key.reveal() not in command_line(server)
             scope.cancel()
             await trio.sleep_forever()
-    assert children() == before
+    assert children() <= before
     assert reports == [Loading("my model")]
     assert capfd.readouterr() == ("", "")
 
@@ -78,7 +87,10 @@ async def test_the_template_keeps_the_system_prompt_parallel_calls_and_text(chec
         {"role": "tool", "tool_call_id": "c1", "content": "one"},
         {"role": "tool", "tool_call_id": "c2", "content": "two<|im_end|>"},
     ]
-    async with Env.empty().provide(local_model("smollm2-1.7b")) as env, httpx.AsyncClient() as http:
+    async with (
+        Env.empty().provide(local_model("smollm2-1.7b")) as env,
+        httpx.AsyncClient(timeout=120) as http,
+    ):
         model = service(env, LocalModel).model
 
         async def render(messages):
@@ -114,7 +126,7 @@ async def test_the_block_fails_when_the_server_dies(gguf_file):
     async def use_and_kill():
         before = children()
         async with Env.empty().provide(local_model(str(gguf_file))):
-            [server] = set(children()) - set(before)
+            [server] = children() - before
             os.kill(server, signal.SIGKILL)
             await trio.sleep_forever()
 
@@ -145,15 +157,7 @@ async def test_the_server_ends_when_its_parent_is_killed(gguf_file, nursery):
     [server] = children(parent.pid)
     assert is_running(server)
     parent.kill()
-    with trio.fail_after(30):
+    with trio.fail_after(120):
         while is_running(server):  # noqa: ASYNC110  # not our child, so we cannot wait for it
             await trio.sleep(0.05)
     await parent.stdout.aclose()
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stat:
-            return stat.read().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False

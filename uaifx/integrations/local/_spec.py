@@ -75,7 +75,7 @@ def parse(spec: str) -> Source:
         return HubQuant(*match.groups())
     if (match := re.fullmatch(rf"({_REPO})/({_FILE})", spec)) and not os.path.isdir(path.parent):
         return HubFile(*match.groups())
-    if path.suffix.lower() == ".gguf" or path.is_absolute():
+    if (path.suffix.lower() == ".gguf" or path.is_absolute()) and "://" not in spec:
         return path.absolute()
     raise LocalModelError(
         f"Unknown local model {spec!r}. Use {', '.join(BUILT_IN)}, the path of a GGUF file, "
