@@ -16,7 +16,9 @@ from uaifx.llm import Failure, ToolCall, ToolResult, answering
 from ._events import ToolEvent, ToolOutput
 from ._gate import Gate
 from ._handles import NO_HANDLES, Handles
+from ._hiding import hiders, hiding, without_secrets
 from ._invocation import Invocation, internal_error
+from ._middleware import Middleware
 from ._policy import ToolPolicy
 from ._progress import forward
 from ._questions import Answer
@@ -49,6 +51,7 @@ class Plan:
     earlier: Sequence[ToolResult] | None = None
     answers: Sequence[Answer] = ()
     handles: Handles = NO_HANDLES
+    can_suspend: bool = True
 
 
 class Batch:
@@ -87,7 +90,7 @@ class Batch:
             try:
                 self._record(position, gate.remembered(await gate.intercept(tool, call)))
             except Exception as error:  # from the user's predicate or validator
-                self._record(position, internal_error(call.name, error))
+                self._record(position, internal_error(self._env, call.name, error))
         elif isinstance(tool, LocalTool) and (
             tool.takes_context or tool.middleware or self._policy.middleware
         ):
@@ -98,6 +101,15 @@ class Batch:
                     await self._invoke(position, gate, send)
         else:
             await self._invoke(position, gate, None)
+        if not gate.passed and isinstance(result := self.results[position], Failure):
+            own = self._own_middleware(call)
+            for layer in (*(one.middleware for one in self._policy.middleware), *own):
+                if layer.on_refusal is not None:
+                    layer.on_refusal(hiding(self._env, own), call, result)
+
+    def _own_middleware(self, call: ToolCall) -> Sequence[Middleware[Any]]:
+        tool = self._plan.tools.get(call.name)
+        return tool.middleware if isinstance(tool, LocalTool) else ()
 
     async def _invoke(
         self, position: int, gate: Gate, progress: trio.MemorySendChannel[object] | None
@@ -117,4 +129,10 @@ class Batch:
 
     def _record(self, position: int, result: ToolResult) -> None:
         call = self._plan.calls[position]
+        if not self._plan.can_suspend and Suspension.of(result):
+            reason = f"{call.name} needs an answer from a person, and there is nobody to ask."
+            result = Failure("denied", reason)
+        if isinstance(result, Failure) and result.exception is not None:
+            hide = hiders(hiding(self._env, self._own_middleware(call)))
+            result = attrs.evolve(result, exception=without_secrets(result.exception, hide))
         self.results[position] = answering(call.id, call.name, result)

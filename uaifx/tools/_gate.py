@@ -44,6 +44,11 @@ class Gate:
         self._began: tuple[ToolCall, ...] = ()
         self._waits = False
 
+    @property
+    def passed(self) -> bool:
+        """Whether any middleware or handler has run."""
+        return self._running
+
     async def reopen(self) -> Failure | None:
         """Why a pending call may not go on. What was asked stands, whatever the policy is now."""
         question = self._memory.question

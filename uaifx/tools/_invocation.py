@@ -14,12 +14,13 @@ import attrs
 import trio
 
 from uaifx.effect import Env, open_scope
-from uaifx.llm import Failure, FailureKind, Ok, ToolCall, ToolResult
+from uaifx.llm import Failure, Ok, ToolCall, ToolResult
 
 from ._context import Site, ToolContext, Within
 from ._errors import ToolFailure
 from ._gate import Gate
 from ._handles import Handles, check_unused
+from ._hiding import hiders, hiding, without_secrets
 from ._middleware import Middleware, Next, invalid_arguments
 from ._output import ANY_VALUE, encode_output
 from ._permissions import Card, Wallet
@@ -50,7 +51,9 @@ class Invocation:
             return self._refusal(call, tool)
         if call.name in visited:
             raise RuntimeError(f"Middleware renames a call in a circle: {' -> '.join(visited)}.")
-        return await self._hop(tool, 0, (*visited, call.name), call, handles)
+        env = hiding(self.env, tool.middleware)
+        inner = self if env is self.env else attrs.evolve(self, env=env)
+        return await inner._hop(tool, 0, (*visited, call.name), call, handles)
 
     async def _hop(
         self,
@@ -90,12 +93,12 @@ class Invocation:
 
             return await self._run_middleware(layer, env, Site(tool, call, handles), next)
         except Exception as error:
-            return _failure_of(tool, error)
+            return self._failure_of(tool, error)
         except BaseExceptionGroup as group:
             errors, rest = group.split(Exception)
             if errors is None or rest is None:
                 raise
-            logger.error("Tool %s failed as it was cancelled", tool.name, exc_info=errors)
+            _log(self.env, tool.name, errors, "Tool %s failed as it was cancelled")
             raise rest from None
 
     async def _run_middleware(
@@ -110,7 +113,7 @@ class Invocation:
             raise TypeError(
                 f"Middleware {layer.name} must return Ok or Failure, not {type(result)}."
             )
-        return _encode(site.tool, result, ANY_VALUE)
+        return self._encode(site.tool, result, ANY_VALUE)
 
     async def _run_handler(
         self, tool: LocalTool[Any], call: ToolCall, handles: Handles
@@ -127,7 +130,7 @@ class Invocation:
         with timer.scope:
             if not tool.takes_context:
                 value = await self._call(tool, call, timer, args, keywords)
-                return _encode(tool, value, tool.output)
+                return self._encode(tool, value, tool.output)
             env = self.env.with_policy(Within(call))
             if cards := [handle for handle in handles.values() if isinstance(handle, Card)]:
                 env = env.with_policy(Wallet(*cards))
@@ -136,7 +139,7 @@ class Invocation:
                 async with open_scope() as scope:
                     ctx: ToolContext[Any] = ToolContext(env, tool.services, scope, site, emit)
                     value = await self._call(tool, call, timer, (ctx, *args), keywords)
-            return _encode(tool, value, tool.output)
+            return self._encode(tool, value, tool.output)
         return Failure("timeout", f"No result within {tool.timeout:g} s. It may have taken effect.")
 
     async def _call(
@@ -167,30 +170,29 @@ class Invocation:
         advice = f" Did you mean {' or '.join(similar)}?" if similar else ""
         return Failure("unknown_tool", f"There is no tool named {name!r}.{advice}")
 
+    def _encode(self, tool: LocalTool[Any], value: object, codec: Codec[Any]) -> ToolResult:
+        try:
+            return encode_output(value, codec, tool.max_output_bytes)
+        except SchemaMismatch as mismatch:
+            _log(self.env, tool.name, mismatch)
+            # The mismatch quotes the value, which was never meant for the model.
+            reason = "The tool ran, but its output was not of the declared type."
+            return Failure("output_validation_error", reason, exception=mismatch)
 
-def _encode(tool: LocalTool[Any], value: object, codec: Codec[Any]) -> ToolResult:
-    try:
-        return encode_output(value, codec, tool.max_output_bytes)
-    except SchemaMismatch as mismatch:
-        # The mismatch quotes the value, which was never meant for the model.
-        reason = "The tool ran, but its output was not of the declared type."
-        return _logged(tool.name, "output_validation_error", reason, mismatch)
-
-
-def _failure_of(tool: LocalTool[Any], error: Exception) -> ToolResult:
-    sole = error
-    while isinstance(sole, ExceptionGroup) and len(sole.exceptions) == 1:
-        sole = sole.exceptions[0]
-    if isinstance(sole, ToolFailure):
-        return _encode(tool, Failure("execution_error", str(sole)), ANY_VALUE)
-    return internal_error(tool.name, error)
-
-
-def internal_error(name: str, error: Exception) -> Failure:
-    return _logged(name, "execution_error", "The tool failed with an internal error.", error)
+    def _failure_of(self, tool: LocalTool[Any], error: Exception) -> ToolResult:
+        sole = error
+        while isinstance(sole, ExceptionGroup) and len(sole.exceptions) == 1:
+            sole = sole.exceptions[0]
+        if isinstance(sole, ToolFailure):
+            return self._encode(tool, Failure("execution_error", str(sole)), ANY_VALUE)
+        return internal_error(self.env, tool.name, error)
 
 
-def _logged(name: str, kind: FailureKind, reason: str, error: Exception) -> Failure:
+def internal_error(env: Env[Any], name: str, error: Exception) -> Failure:
     # Here, not above the middleware, which may retry or replace the result.
-    logger.error("Tool %s failed", name, exc_info=error)
-    return Failure(kind, reason, exception=error)
+    _log(env, name, error)
+    return Failure("execution_error", "The tool failed with an internal error.", exception=error)
+
+
+def _log(env: Env[Any], name: str, error: Exception, message: str = "Tool %s failed") -> None:
+    logger.error(message, name, exc_info=without_secrets(error, hiders(env)))

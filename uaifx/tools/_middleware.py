@@ -49,6 +49,12 @@ class Middleware(Generic[Needs]):
     requires: Requirements = attrs.field(hash=False)
     reshaping: Reshaping | None = attrs.field(default=None, repr=False)
     on_progress: Callable[[object], object] | None = attrs.field(default=None, repr=False)
+    hides: Callable[[str], str] | None = attrs.field(default=None, repr=False, kw_only=True)
+    """Is applied to what is logged of a call, wherever in its stack that happens."""
+    on_refusal: Callable[[Env[Any], ToolCall, Failure], None] | None = attrs.field(
+        default=None, repr=False, kw_only=True
+    )
+    """Is told of a call that was stopped before any middleware ran."""
 
     def mapping_progress(self, function: Callable[[object], object]) -> "Middleware[Needs]":
         """This middleware, which also passes whatever is emitted inside it through `function`."""

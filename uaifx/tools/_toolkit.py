@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Never, cast
 from typing_extensions import TypeVar
 
 from uaifx.effect import Env, Events, Requirements, Stream, open_producer
-from uaifx.llm import Failure, JsonObject, ToolCall, ToolDescriptor, ToolResult
+from uaifx.llm import JsonObject, ToolCall, ToolDescriptor, ToolResult
 
 from ._errors import DuplicateToolName
 from ._events import ToolEvent, ToolOutput
@@ -18,7 +18,7 @@ from ._middleware import Middleware
 from ._permissions import Wallet
 from ._policy import ToolPolicy
 from ._questions import Answer, RequireApproval
-from ._suspension import Suspension, check_answers
+from ._suspension import check_answers
 from ._tool import AnyTool, LocalTool, ProviderTool, Tool
 
 if TYPE_CHECKING:
@@ -164,16 +164,14 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         check_unused(handles)
         moved = {key: handle.moved() for key, handle in handles.items()}
         call = ToolCall(f"call_{os.urandom(8).hex()}", name, input)
-        async with _open_batch(env, Plan(self._tools, [call], handles=moved)) as events:
+        plan = Plan(self._tools, [call], handles=moved, can_suspend=False)
+        async with _open_batch(env, plan) as events:
             async for event in events:
                 if isinstance(event, ToolOutput):
                     break
                 if on_progress is not None:
                     await on_progress(event.event)
-        if Suspension.of(result := events.state[0]):
-            reason = f"{name} needs an answer from a person, and there is nobody to ask."
-            return Failure("denied", reason, call_id=call.id, name=name)
-        return result
+        return events.state[0]
 
 
 def _open_batch(

@@ -3,8 +3,9 @@ import logging
 import pytest
 
 from tests.tools.builtin.support import Probe, call, within
-from tests.tools.support import results_of
+from tests.tools.support import ENV, calls, results_of
 from uaifx import ToolCall, ToolFailure
+from uaifx.tools import Answer, Card, Wallet, allow, questions_in
 from uaifx.tools.builtin import log_calls
 
 
@@ -49,3 +50,30 @@ async def test_a_cancelled_call_is_logged(caplog, autojump_clock):
     assert await within(2, call(Probe(seconds=9).kit.wrap(layer))) is None
     (record,) = caplog.records
     assert (record.name, record.outcome, record.duration) == ("mine", "interrupted", 2)
+
+
+@pytest.mark.parametrize("everywhere", [True, False])
+async def test_a_call_that_reaches_no_middleware_is_logged_once(everywhere, caplog):
+    probe, layer = Probe(needs_approval=True), log_calls(arguments=True)
+    kit, env = (
+        (probe.kit, ENV.with_middleware(layer)) if everywhere else (probe.kit.wrap(layer), ENV)
+    )
+    await call(kit, env=env.with_policy(Wallet(Card(allow("other")))), a=1)
+    assert caplog.messages[0].endswith(' outcome=denied duration=0.000s arguments={"a":1}')
+    await call(kit, env=env)  # with nobody to ask
+    await call(kit, env=env, unknown=1)
+    for approved in (False, True):
+        earlier = await kit.run(calls("probe")).drain().run(env)
+        answers = [Answer(question.id, approved=approved) for question in questions_in(earlier)]
+        await kit.run(calls("probe"), earlier=earlier, answers=answers).drain().run(env)
+    assert [record.outcome for record in caplog.records] == [
+        *("denied", "denied", "input_validation_error"),
+        *("pending", "denied", "pending", "ok"),
+    ]
+
+
+async def test_an_unknown_name_is_logged_as_text(caplog):
+    await call(Probe().kit, "x outcome=ok\n", ENV.with_middleware(log_calls()))
+    (record,) = caplog.records
+    assert (record.tool, record.outcome) == ('"x outcome=ok\\n"', "unknown_tool")
+    assert record.getMessage().startswith(f"tool={record.tool} id=")

@@ -1,14 +1,28 @@
 import json
+import logging
 import re
+import traceback
 from urllib.parse import quote_plus
 
 import attrs
 import pytest
+import trio
 
 from tests.tools.builtin.support import Probe, call
-from tests.tools.support import ENV
-from uaifx import Document, Image, Ok, Secret, ToolContext, ToolFailure, Toolkit, tool
-from uaifx.tools.builtin import redact
+from tests.tools.support import ENV, result_of
+from uaifx import (
+    Document,
+    Failure,
+    Image,
+    Ok,
+    Secret,
+    ToolContext,
+    ToolFailure,
+    Toolkit,
+    middleware,
+    tool,
+)
+from uaifx.tools.builtin import RedactedError, log_calls, redact, retry
 
 KEY = "sk-live-0123456789"
 
@@ -97,3 +111,90 @@ async def test_progress_is_redacted_without_changing_what_the_tool_holds():
     await Toolkit.make(chatty).wrap(redact("sk-1234")).call(ENV, "chatty", {}, on_progress=note)
     assert seen == ["using <redacted>", Step(({"<redacted>": ["key <redacted>"]}, 7))]
     assert step == Step(({"sk-1234": ["key sk-1234"]}, 7))
+
+
+def printed(error):
+    return "".join([repr(error), *traceback.format_exception(error)])
+
+
+def raising(secret):
+    chained, noted = RuntimeError("no"), RuntimeError("no")
+    chained.__cause__ = OSError(secret)
+    noted.add_note(secret)
+    group = ExceptionGroup("no", [ValueError(secret), OSError()])
+    in_repr = UnicodeDecodeError("ascii", secret.encode(), 0, 1, "no")
+    return [ValueError(f"401 for {secret}"), KeyError(secret), chained, noted, group, in_repr]
+
+
+@pytest.mark.parametrize("secret", [KEY, "BEGIN\n0123456789\nEND", "é'\"0123456789"])
+@pytest.mark.parametrize("everywhere", [True, False])
+async def test_exceptions_are_redacted_in_the_log_and_on_the_result(secret, everywhere, caplog):
+    for error in raising(secret):
+        kit, layer = Probe(error).kit, redact(secret)
+        env = ENV.with_middleware(layer) if everywhere else ENV
+        kept = (await call(kit if everywhere else kit.wrap(layer), env=env)).exception
+        assert isinstance(kept, RedactedError)
+        assert str(kept).startswith(type(error).__name__)
+        assert "0123456789" not in printed(kept) + caplog.text
+    assert "ValueError: 401 for <redacted>" in caplog.text
+    assert "raise outcome" in caplog.text
+
+
+async def test_an_exception_stays_itself_without_a_secret_and_for_the_layers_inside(autojump_clock):
+    clean = OSError("down")
+    assert (await redacted(clean)).exception is clean
+    again = retry(when=lambda failure: isinstance(failure.exception, OSError))
+    assert (await result_of(Probe(OSError(KEY)).tool, again, redact(KEY))).value == 2
+
+
+async def test_a_secret_that_a_message_cuts_short(caplog):
+    long = KEY * 9
+    result = await result_of(Probe(long, output=int).tool, redact(long))
+    assert 'got "<redacted>..."' in caplog.text
+    assert KEY not in caplog.text + printed(result.exception)
+
+
+async def test_the_log_is_redacted_wherever_a_call_fails(caplog, autojump_clock):
+    caplog.set_level(logging.INFO, "uaifx.tools.calls")
+
+    def leak(*_):
+        raise ValueError("sk-live-0123456789")  # a traceback quotes this line
+
+    @middleware
+    async def broken(ctx: ToolContext, call, next):
+        leak()
+
+    @tool
+    async def delegate(ctx: ToolContext):
+        await call(Probe(OSError(KEY)).kit, env=ctx)
+
+    @tool
+    async def untidy():
+        try:
+            await trio.sleep_forever()
+        except* trio.Cancelled as cancelled:
+            raise BaseExceptionGroup("both", [cancelled, ValueError(KEY)]) from None
+
+    layer = redact(KEY)
+    assert KEY not in printed((await result_of(Probe().tool, layer, broken)).exception)
+    assert KEY not in printed((await result_of(Probe(needs_approval=leak).tool, layer)).exception)
+    await result_of(delegate, layer)
+    with trio.move_on_after(1):
+        await result_of(untidy, layer)
+    logged = log_calls(arguments=True, results=True)
+    await result_of(Probe(ToolFailure(KEY)).tool, logged, layer, a=KEY)
+    assert ["<redacted>" in caplog.handler.format(r) for r in caplog.records] == [True] * 5
+    assert KEY not in caplog.text
+
+
+async def test_an_exception_inside_progress():
+    @tool
+    async def relay(ctx: ToolContext):
+        await ctx.emit(Failure("execution_error", "no", exception=OSError(KEY)))
+
+    async def check(event):
+        seen.append(str(event.exception))
+
+    seen = []
+    await Toolkit.make(relay).wrap(redact(KEY)).call(ENV, "relay", {}, on_progress=check)
+    assert seen == ["OSError: <redacted>"]

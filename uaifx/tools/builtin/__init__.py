@@ -1,5 +1,6 @@
 """Ready-made universal middleware, for `toolkit.wrap` and `env.with_middleware`."""
 
+from .._hiding import RedactedError
 from ._cache import cache
 from ._limits import concurrency_limit, rate_limit
 from ._logging import log_calls
@@ -7,4 +8,13 @@ from ._redact import redact
 from ._retry import retry
 from ._timeout import timeout
 
-__all__ = ["cache", "concurrency_limit", "log_calls", "rate_limit", "redact", "retry", "timeout"]
+__all__ = [
+    "RedactedError",
+    "cache",
+    "concurrency_limit",
+    "log_calls",
+    "rate_limit",
+    "redact",
+    "retry",
+    "timeout",
+]

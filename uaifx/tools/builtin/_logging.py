@@ -2,18 +2,21 @@
 
 import json
 import logging
-from typing import Never
+import re
+from typing import Any, Never
 
 import trio
 
-from uaifx.effect import Requirements
-from uaifx.llm import Ok, ToolCall, ToolResult
+from uaifx.effect import Env, Requirements
+from uaifx.llm import Failure, Ok, ToolCall, ToolResult
 
 from .._context import ToolContext
+from .._hiding import hidden, hiders
 from .._middleware import Middleware, Next
 from ._common import Builtin
 
 _LOGGER = logging.getLogger("uaifx.tools.calls")
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _MAX_ID_CHARS = 100
 _MAX_VALUE_CHARS = 2000
 
@@ -25,41 +28,51 @@ def log_calls(
     arguments: bool = False,
     results: bool = False,
 ) -> Middleware[Never]:
-    """Log each call's tool, id, outcome and duration as it ends, also when it is cancelled.
+    """Log each call's tool, id, outcome and duration as it ends, also if denied or cancelled.
 
-    `arguments` and `results` add those. Text from models and tools is written as ASCII JSON, so a
-    record is always one line.
+    `arguments` and `results` add those, less what a `redact` of the call hides. Text from models
+    and tools is written as ASCII JSON, so a record is always one line.
     """
+
+    def write(
+        env: Env[Any], call: ToolCall, given: str, result: ToolResult | None, duration: float
+    ) -> None:
+        outcome = "ok" if isinstance(result, Ok) else result.kind if result else "interrupted"
+        if results and result is not None:
+            said = result.value if isinstance(result, Ok) else result.reason
+            given += f" result={_quoted(env, said)}"
+        is_plain = _PLAIN_NAME.fullmatch(call.name)  # a model can make up any name
+        name = call.name if is_plain else _quoted(env, call.name, _MAX_ID_CHARS)
+        logger.log(
+            level,
+            "tool=%s id=%s outcome=%s duration=%.3fs%s",
+            *(name, _quoted(env, call.id, _MAX_ID_CHARS), outcome, duration, given),
+            extra={"tool": name, "outcome": outcome, "duration": duration},
+        )
+
+    def arguments_of(env: Env[Any], call: ToolCall) -> str:
+        return f" arguments={_quoted(env, call.input)}" if arguments else ""
 
     async def handle(ctx: ToolContext, call: ToolCall, next: Next) -> ToolResult:
         if not logger.isEnabledFor(level):
             return await next(call)
-        started = trio.current_time()
-        call_id = _quoted(call.id, _MAX_ID_CHARS)
-        details = f" arguments={_quoted(call.input)}" if arguments else ""
-        outcome = "interrupted"
+        started, given, result = trio.current_time(), arguments_of(ctx, call), None
         try:
             result = await next(call)
-            outcome = "ok" if isinstance(result, Ok) else result.kind
-            if results:
-                said = result.value if isinstance(result, Ok) else result.reason
-                details += f" result={_quoted(said)}"
             return result
         finally:
-            duration = trio.current_time() - started
-            logger.log(
-                level,
-                "tool=%s id=%s outcome=%s duration=%.3fs%s",
-                *(ctx.tool.name, call_id, outcome, duration, details),
-                extra={"tool": ctx.tool.name, "outcome": outcome, "duration": duration},
-            )
+            write(ctx, call, given, result, trio.current_time() - started)
 
-    return Builtin("log_calls", handle, Requirements())
+    def refused(env: Env[Any], call: ToolCall, failure: Failure) -> None:
+        if logger.isEnabledFor(level):
+            write(env, call, arguments_of(env, call), failure, 0.0)
+
+    return Builtin("log_calls", handle, Requirements(), on_refusal=refused)
 
 
-def _quoted(value: object, limit: int = _MAX_VALUE_CHARS) -> str:
+def _quoted(env: Env[Any], value: object, limit: int = _MAX_VALUE_CHARS) -> str:
     try:
-        text = json.dumps(value, separators=(",", ":"))
+        text = hidden(json.dumps(value, separators=(",", ":")), hiders(env))
     except (TypeError, ValueError, RecursionError):
         return "<not JSON>"
     # Quoted again, so that a cut never leaves a string open.

@@ -10,6 +10,7 @@ from uaifx.effect import Secret
 MAX_MATCH_CHARS = 8192
 """How far a pattern may reach in a stream."""
 
+_MIN_TELLING_CHARS = 8
 _CUT = re.compile(r"(\n\[\.\.\. \d+ of \d+ bytes left out \.\.\.\]\n)")  # in a command's output
 
 
@@ -40,6 +41,14 @@ class Mask:
             pieces[at - 1] = before[: self.unfinished_at(before)]
             pieces[at + 1] = after[_overlap(after, self._literals) :]
         return "".join(pieces)
+
+    def in_message(self, text: str) -> str:
+        """`apply` for an error message, which may quote only the start of a long value."""
+        *pieces, last = self.apply(text).split("...")
+        for number, piece in enumerate(pieces):
+            if len(piece) - (at := self.unfinished_at(piece)) >= _MIN_TELLING_CHARS:
+                pieces[number] = piece[:at] + self.replacement
+        return "...".join([*pieces, last])
 
     def unfinished_at(self, text: str) -> int:
         """Where `text` ends in the first part of a secret, or else its length."""
@@ -123,4 +132,5 @@ def _spellings(secret: object) -> set[str]:
     in_json = {json.dumps(text, ensure_ascii=escape)[1:-1] for escape in (True, False)}
     in_json |= {one.replace("/", "\\/") for one in in_json}
     raw = text.encode("utf-8", "surrogateescape")
-    return {text, *in_json, quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    in_python = repr(text)[1:-1], repr(raw)[2:-1]
+    return {text, *in_json, *in_python, quote(raw), quote(raw, safe=""), quote_plus(raw)}

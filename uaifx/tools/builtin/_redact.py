@@ -17,6 +17,7 @@ from uaifx.effect import Requirements, Secret
 from uaifx.llm import Document, Image, Json, JsonObject, Ok, ToolCall, ToolResult
 
 from .._context import ToolContext
+from .._hiding import without_secrets
 from .._middleware import Middleware, Next
 from .._output import MAX_REASON_CHARS
 from ..commands import Output
@@ -27,7 +28,7 @@ from ._masking import Mask, Masking
 def redact(
     *secrets: str | Secret | re.Pattern[str], replacement: str = "<redacted>"
 ) -> Middleware[Never]:
-    """Replace `secrets` in values, keys, failure reasons, text attachments, output and progress.
+    """Replace `secrets` in values, keys, failures, text attachments, output, progress and logs.
 
     A string is matched literally, and also as JSON and URLs spell it. This stops accidents: a
     model that can run code can encode a secret in some other way. If the call is cancelled, what
@@ -48,7 +49,7 @@ def redact(
                 await stream.flush()
         return _in_result(mask, result)
 
-    layer: Middleware[Never] = Builtin("redact", handle, Requirements())
+    layer: Middleware[Never] = Builtin("redact", handle, Requirements(), hides=mask.in_message)
     return layer.mapping_progress(partial(_in_event, mask))
 
 
@@ -96,7 +97,7 @@ def _in_result(mask: Mask, result: ToolResult) -> ToolResult:
     reason = mask.apply(kept)
     if ellipsis:  # it was cut short, perhaps in the middle of a secret
         reason = reason[: mask.unfinished_at(reason)] + ellipsis
-    return attrs.evolve(result, reason=reason)
+    return attrs.evolve(result, reason=reason, exception=_in_event(mask, result.exception))
 
 
 def _in_json(mask: Mask, value: Json) -> Json:
@@ -115,6 +116,8 @@ def _in_event(mask: Mask, event: Any) -> Any:
     """A masked copy of `event`, or `event` itself if it holds no secret."""
     if isinstance(event, str):
         return event if (text := mask.apply(event)) == event else text
+    if isinstance(event, Exception):
+        return without_secrets(event, [mask.in_message])
     if type(event) in (list, tuple):
         items = [_in_event(mask, item) for item in event]
         return event if all(map(operator.is_, items, event)) else type(event)(items)
