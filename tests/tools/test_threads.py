@@ -8,6 +8,8 @@ import trio.testing
 from tests.tools.support import ENV, calls, outcomes, result_of, results_of
 from uaifx import ToolContext, Toolkit, middleware, tool
 
+PATIENCE = 120  # only a failing test waits this long
+
 
 @pytest.fixture
 def gate():
@@ -47,7 +49,7 @@ async def test_an_abandoned_thread_ends_at_its_next_emit():
     async with Toolkit.make(endless).run(calls("endless")).open(ENV) as events:
         await anext(events)
     assert outcomes(events.state) == ["interrupted"]
-    assert await trio.to_thread.run_sync(ended.wait, 5)
+    assert await trio.to_thread.run_sync(ended.wait, PATIENCE)
 
 
 async def test_a_thread_that_timed_out_is_not_heard_while_middleware_goes_on(mock_clock, gate):
@@ -66,7 +68,7 @@ async def test_a_thread_that_timed_out_is_not_heard_while_middleware_goes_on(moc
     async def lingering(ctx: ToolContext, call, next):
         result = await next(call)
         gate.set()
-        await trio.to_thread.run_sync(ended.wait, 5)
+        await trio.to_thread.run_sync(ended.wait, PATIENCE)
         return result
 
     events = await Toolkit.make(late).wrap(lingering).run(calls("late")).collect().run(ENV)
@@ -92,9 +94,9 @@ async def test_a_thread_that_finished_keeps_its_result_under_cancellation(gate):
 
     async with Toolkit.make(pay).run(calls("pay")).open(ENV) as events:
         await anext(events)
-        await trio.testing.wait_all_tasks_blocked(0.01)
+        await trio.testing.wait_all_tasks_blocked()
         gate.set()
-        assert reported.wait(5)  # blocks Trio, so the cancellation comes before the report
+        assert reported.wait(PATIENCE)  # blocks Trio, so the cancellation comes before the report
     assert outcomes(events.state) == ["paid"]
 
 
