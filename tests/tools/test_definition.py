@@ -1,17 +1,21 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Awaitable, Coroutine
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import pytest
 from annotated_types import Gt
+from typing_extensions import TypeAliasType
 
 from tests.tools.support import ENV
 from uaifx import (
     Context,
     DuplicateToolName,
     Env,
+    Failure,
+    Image,
     MissingRequirement,
     Request,
     Tool,
@@ -191,3 +195,21 @@ async def test_a_command_tool_is_defined_and_called_through_tool():
     sizes = Tool.definition("sizes", Sizes, version="2.1")
     client = Tool.client(sizes, sizes.implement(of))
     assert (sizes.version, await client.using(ENV).of("four")) == ("2.1", 4)
+
+
+@pytest.mark.parametrize(
+    ("returns", "schema"),
+    [
+        (Awaitable[int], {"type": "integer"}),
+        (Coroutine[Any, Any, int | Failure], {"type": "integer"}),
+        (TypeAliasType("Count", int | Failure), {"type": "integer"}),
+        (list[TypeAliasType("Picture", Image)], {}),
+        (NoReturn, {}),
+    ],
+    ids=str,
+)
+def test_the_output_is_what_an_annotation_comes_to(returns, schema):
+    def handler(): ...
+
+    handler.__annotations__["return"] = returns
+    assert tool(handler).output.schema == schema

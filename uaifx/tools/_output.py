@@ -2,6 +2,8 @@
 
 import types
 import typing
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
@@ -20,14 +22,31 @@ def output_codec(output: Any) -> Codec[Any]:
     """For a return annotation or a JSON Schema. Files and ready results have no schema."""
     if isinstance(output, dict):
         return codec_from_schema(output)
-    if typing.get_origin(output) in (typing.Union, types.UnionType):  # `Weather | Failure`
-        members = [member for member in typing.get_args(output) if member is not Failure]
-        output = typing.Union[tuple(members)]  # noqa: UP007
-    return ANY_VALUE if _mentions(output, (*_MEDIA, Ok, Failure)) else codec_for(output)
+    if typing.get_origin(output) in (Awaitable, Coroutine):  # a plain function that delegates
+        output = (Any, *typing.get_args(output))[-1]
+    if typing.get_origin(meant := _meaning(output)) in (typing.Union, types.UnionType):
+        members = [member for member in typing.get_args(meant) if member is not Failure]
+        if Failure in typing.get_args(meant):  # `Weather | Failure`
+            output = typing.Union[tuple(members)]  # noqa: UP007
+    if output in (typing.Never, typing.NoReturn) or _mentions(output, (*_MEDIA, Ok, Failure)):
+        return ANY_VALUE
+    return codec_for(output)
 
 
-def _mentions(annotation: Any, kinds: tuple[type, ...]) -> bool:
-    return annotation in kinds or any(_mentions(a, kinds) for a in typing.get_args(annotation))
+def _meaning(annotation: Any) -> Any:
+    """What an alias stands for. One that cannot be resolved is left for the codec to report."""
+    with suppress(NameError):
+        if type(annotation).__name__ == "TypeAliasType":
+            return annotation.__value__
+    return annotation
+
+
+def _mentions(annotation: Any, kinds: tuple[type, ...], outer: tuple[Any, ...] = ()) -> bool:
+    if annotation in outer:  # a recursive alias
+        return False
+    meant = _meaning(annotation)
+    parts = typing.get_args(meant)
+    return meant in kinds or any(_mentions(part, kinds, (*outer, annotation)) for part in parts)
 
 
 def encode_output(value: object, codec: Codec[Any], max_bytes: int) -> ToolResult:

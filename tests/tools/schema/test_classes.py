@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import InitVar, dataclass, field, make_dataclass
-from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, Required, TypeVar
+from typing import Annotated, Generic, Literal, NamedTuple, NotRequired, Required, Self, TypeVar
 
 import attrs
 import pytest
@@ -225,3 +225,33 @@ def test_unsupported_fields_are_named():
         codec_for(Salted)
     with pytest.raises(UnsupportedType, match="without end"):
         codec_for(Growing[int])
+
+
+def test_local_classes_are_found_before_those_of_the_module():
+    @dataclass
+    class Leg:
+        miles: int
+
+    @dataclass
+    class Stop:
+        Legs = list[Leg]
+        legs: Legs
+
+    def plan(stop: Stop) -> Leg: ...
+
+    signature = describe(plan)
+    assert signature.arguments.decode({"stop": {"legs": [{"miles": 1}]}}) == {
+        "stop": Stop([Leg(1)])
+    }
+    assert signature.returns is Leg
+
+
+def test_self_is_the_class_at_hand():
+    @dataclass
+    class Folder:
+        inside: list[Self]
+
+    @dataclass
+    class Drive(Folder): ...
+
+    assert codec_for(Drive).decode({"inside": [{"inside": []}]}) == Drive([Drive([])])

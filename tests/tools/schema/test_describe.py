@@ -171,3 +171,20 @@ def test_simple_tools_load_no_heavy_library():
         "print({'jsonschema', 'annotated_types', 'docstring_parser'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("name", ["- a", "* a (int)", "`a`", "**a**", "- `a`"])
+def test_a_parameter_that_is_documented_in_markdown(name):
+    def add(a: int): ...
+
+    add.__doc__ = f"Add.\n\nArgs:\n    {name}: One."
+    assert describe(add).arguments.schema["properties"]["a"]["description"] == "One."
+
+
+def test_a_pydantic_field_is_not_taken_for_a_default():
+    field = pytest.importorskip("pydantic").Field(gt=0)
+
+    def page(number: int = field): ...
+
+    with pytest.raises(UnsupportedType, match=r"page\.number: .*pydantic"):
+        describe(page)

@@ -1,9 +1,11 @@
 import copy
 from datetime import date
+from typing import Annotated
 
 import pytest
+from msgspec import Meta
 
-from uaifx.tools.schema import SchemaMismatch, UnsupportedType, codec_from_schema
+from uaifx.tools.schema import SchemaMismatch, UnsupportedType, codec_for, codec_from_schema
 
 SCHEMA = {
     "type": "object",
@@ -134,3 +136,39 @@ def test_recursive_unions_do_not_take_exponential_time():
     assert codec.decode(nest("1")) == nest(1)
     with pytest.raises(SchemaMismatch, match="child: expected an object or an integer, got true"):
         codec.decode(nest(True))
+
+
+def test_a_multiple_is_judged_by_its_decimal_digits():
+    cents = codec_from_schema({"multipleOf": 0.01})
+    assert [cents.decode(value) for value in (19.99, 0.07, 10**400, "a")] == [
+        19.99,
+        0.07,
+        10**400,
+        "a",
+    ]
+    with pytest.raises(SchemaMismatch, match=r"multipleOf: 0\.01, got 19\.995"):
+        cents.decode(19.995)
+
+
+def test_unique_items_are_compared_as_json_and_not_in_pairs():
+    unique = codec_from_schema({"uniqueItems": True})
+    many = [1, True, "1", [], {}, [1], [True], *({"id": number} for number in range(20_000))]
+    assert unique.decode(many) == many
+    for twins in ([1, 1.0], [{"a": [1], "b": 2}, {"b": 2, "a": [1.0]}]):
+        with pytest.raises(SchemaMismatch, match="uniqueItems"):
+            unique.decode(twins)
+    assert codec_from_schema({"uniqueItems": False}).decode([1, 1]) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda pattern: codec_from_schema({"pattern": pattern}),
+        lambda pattern: codec_for(Annotated[str, Meta(pattern=pattern)]),
+    ],
+)
+def test_a_pattern_ends_where_the_text_does(make):
+    with pytest.raises(SchemaMismatch, match="must"):
+        make("^[a-z]+$").decode("main\n")
+    for pattern, text in [(r"^\$[$][]$][^]$]$", "$$$a"), (r"^a\\$", "a\\"), ("(?m)^a$", "a\nb")]:
+        assert make(pattern).decode(text) == text

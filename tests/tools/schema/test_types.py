@@ -266,3 +266,11 @@ def test_schemas(annotation, schema):
 def test_unsupported_types(annotation):
     with pytest.raises(UnsupportedType):
         codec_for(annotation)
+
+
+def test_a_decimal_that_a_float_may_have_rounded_is_refused():
+    codec = codec_for(Decimal)
+    for exact in ("19.99", "1234567890123.45", "0.000123456789012345", "100000000000000.0"):
+        assert codec.decode(float(exact)) == Decimal(exact)
+    with pytest.raises(SchemaMismatch, match="write it as a string"):
+        codec.decode(float("12345678901234567.89"))

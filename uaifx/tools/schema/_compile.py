@@ -21,7 +21,7 @@ from ._dynamic import ANYTHING
 from ._errors import shorten, unsupported
 from ._fields import Field, fields_of
 from ._formats import Formatted, formatted
-from ._hints import bind, declarations, module_of, own_names, resolve, substitute
+from ._hints import bind, declarations, enclosing_names, module_of, own_names, resolve, substitute
 from ._node import Node, Recursive, unwrapped
 from ._records import Record
 from ._scalars import INTEGER, NULL, SCALARS, STRING, Choice, plain
@@ -66,6 +66,8 @@ class Compiler:
             return ANYTHING
         if annotation is extensions.LiteralString:
             return STRING
+        if annotation is typing.Self and self._open:
+            return self.compile(self._open[-1][0], where)
         if isinstance(annotation, NewType):
             return self.compile(annotation.__supertype__, where)
         if isinstance(annotation, TypeVar):
@@ -101,6 +103,9 @@ class Compiler:
     def fields(self, fields: Iterable[Field], where: str) -> dict[Field, Node]:
         nodes = {}
         for field in fields:
+            if any(cls.__module__ == "pydantic.fields" for cls in type(field.default).__mro__):
+                reason = "pydantic's Field is not read; use a plain default and Annotated"
+                raise unsupported(f"{where}.{field.name}", reason)
             node = self.compile(field.annotation, f"{where}.{field.name}")
             # A description in the annotation itself is the closest, and wins.
             inline = get_origin(field.annotation) is Annotated and isinstance(node, Described)
@@ -180,7 +185,8 @@ class Compiler:
             for cls in enclosing
             if "<locals>" in getattr(cls, "__qualname__", "") and cls.__module__ == owner.__module__
         }
-        return resolve(annotation, module_of(owner), names | own_names(owner), where)
+        names = enclosing_names(owner) | names | own_names(owner)
+        return resolve(annotation, module_of(owner), names, where)
 
     def _alias(self, annotation: Any, where: str) -> Node:
         alias = get_origin(annotation) or annotation

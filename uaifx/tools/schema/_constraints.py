@@ -25,13 +25,14 @@ _BOUNDS = {
     "ge": ("minimum", "at least", operator.ge),
     "lt": ("exclusiveMaximum", "less than", operator.lt),
     "le": ("maximum", "at most", operator.le),
-    "multiple_of": ("multipleOf", "a multiple of", lambda value, step: _divides(step, value)),
+    "multiple_of": ("multipleOf", "a multiple of", lambda value, step: divides(step, value)),
 }
 _LENGTHS = {
     "min_length": ("min", "at least", operator.ge),
     "max_length": ("max", "at most", operator.le),
 }
 _LENGTH_KEYWORDS = {"string": "Length", "array": "Items", "object": "Properties"}
+_DOLLAR = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^]\\])*\])|\$")  # group 1: an escape or a class
 
 
 class Rule(NamedTuple):
@@ -186,7 +187,7 @@ def _rule(node: Node, name: str, argument: Any) -> Rule | None:
             measures_length=True,
         )
     if name == "pattern" and node.family == "string":
-        return Rule(f"match {argument}", re.compile(argument).search, {"pattern": argument})
+        return Rule(f"match {argument}", compile_pattern(argument).search, {"pattern": argument})
     if name == "tz" and isinstance(node, Formatted) and node.cls in (datetime, time):
         return Rule(
             "have a UTC offset" if argument else "have no UTC offset",
@@ -215,12 +216,19 @@ def _bound(node: Node, name: str, limit: Any) -> Rule | None:
     return None
 
 
-def _divides(step: float | Decimal, value: float | Decimal) -> bool:
+def divides(step: float | Decimal, value: float | Decimal) -> bool:
     from fractions import Fraction
 
     # By their decimal digits, so that 0.3 is a multiple of 0.1.
     exact = (Fraction(repr(float(n)) if isinstance(n, float) else n) for n in (value, step))
     return not operator.mod(*exact)
+
+
+def compile_pattern(pattern: str) -> re.Pattern[str]:
+    """With `$` as JSON Schema means it. Python's also matches before a last newline."""
+    if (compiled := re.compile(pattern)).flags & re.MULTILINE:
+        return compiled
+    return re.compile(_DOLLAR.sub(lambda found: found[1] or r"\Z", pattern))
 
 
 def _predicate_name(predicate: Any) -> str:

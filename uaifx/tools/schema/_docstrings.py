@@ -6,6 +6,7 @@ import textwrap
 
 _NAMED = "Args|Arguments|Parameters|Params|Attributes|Keyword Args|Keyword Arguments"
 _TITLES = f"{_NAMED}|Other Parameters|Returns?|Yields?|Raises".replace(" ", "[ ]")
+_MARKUP = " -*`"
 _FIELDS = "param|parameter|arg|argument|key|keyword|ivar|var|type|vartype|returns?|rtype|raises?"
 
 # docstring_parser drops prose that follows a section, so it is given the sections alone.
@@ -53,4 +54,6 @@ def _entries(section: str, style: str) -> dict[str, str] | None:
         entries = [(m.args[-1], m.description) for m in parsed.meta if "type" not in m.args[0]]
     else:
         entries = [(param.arg_name, param.description) for param in parsed.params]
-    return {name.strip(): text for names, text in entries if text for name in names.split(",")}
+    return {
+        name.strip(_MARKUP): text for names, text in entries if text for name in names.split(",")
+    }

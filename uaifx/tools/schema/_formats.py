@@ -1,5 +1,6 @@
 """Values that travel as strings: dates and times, UUIDs, decimals and paths."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -50,6 +51,8 @@ class Formatted(Node):
         text = value
         if self.cls is Decimal and walk.tolerant and type(value) in (int, float):
             text = str(Decimal(value)) if type(value) is int else repr(value)
+            if type(value) is float and float(f"{value:.15g}") != value and math.isfinite(value):
+                raise misfit(f"{show(value)} may have been rounded: write it as a string")
         if type(text) is not str or not re.fullmatch(self.shape, text):
             raise WrongKind(self.expected, value)
         try:

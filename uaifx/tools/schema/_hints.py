@@ -1,5 +1,6 @@
 """Turning annotations as written (strings, type variables) into the types that they mean."""
 
+import inspect
 import sys
 import typing
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,6 +35,19 @@ def module_of(definition: Any) -> dict[str, Any]:
     return vars(module) if module else {}
 
 
+def enclosing_names(definition: Any) -> dict[str, Any]:
+    """The locals of the functions that `definition` was written in, if those are still running."""
+    names: dict[str, Any] = {}
+    qualified = getattr(definition, "__qualname__", "")
+    frame = inspect.currentframe() if "<locals>" in qualified else None
+    while frame is not None:
+        is_around = qualified.startswith(f"{frame.f_code.co_qualname}.<locals>.")
+        if is_around and frame.f_globals.get("__name__") == definition.__module__:
+            names = {**frame.f_locals, **names}
+        frame = frame.f_back
+    return names
+
+
 def own_names(definition: Any) -> dict[str, Any]:
     """What a class or alias can name besides its module: itself, and what is nested in it."""
     members = vars(definition).items() if isinstance(definition, type) else ()
@@ -42,7 +56,8 @@ def own_names(definition: Any) -> dict[str, Any]:
         **{
             name: member
             for name, member in members
-            if getattr(member, "__name__", None) == name and not _is_routine(member)
+            if get_origin(member)
+            or (getattr(member, "__name__", None) == name and not _is_routine(member))
         },
         **type_parameters(definition),
     }

@@ -1,7 +1,7 @@
 """Raw JSON Schemas, checked by `jsonschema`. Imported only when one is used: it is slow to load."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from functools import cache
@@ -14,10 +14,12 @@ import referencing.jsonschema
 
 from uaifx.llm import MAX_DEPTH, Json, JsonObject
 
+from ._constraints import compile_pattern, divides
 from ._dynamic import ANYTHING
 from ._errors import Misfit, TooDeep, misfit, report, shorten, unsupported
 from ._findings import DROP, Finding, Findings, findings_in
 from ._node import Definitions, Node, Walk
+from ._scalars import choice_key
 
 _WHERE = "JSON Schema"
 
@@ -165,4 +167,29 @@ def _remembering(dialect: Any) -> Any:
             yield Findings(findings)
 
     extend: Any = jsonschema.validators.extend
-    return extend(dialect, {"$ref": reference})
+    return extend(dialect, {"$ref": reference, **_MENDED_KEYWORDS})
+
+
+def _keyword(kind: str, holds: Callable[[Any, Any], object]) -> Callable[..., Iterator[Any]]:
+    def check(validator: Any, rule: Json, value: Json, schema: JsonObject) -> Iterator[Any]:
+        if validator.is_type(value, kind) and not holds(rule, value):
+            yield jsonschema.ValidationError("does not hold")
+
+    return check
+
+
+def _frozen(value: Json) -> Hashable:
+    if isinstance(value, dict):
+        return frozenset((name, _frozen(item)) for name, item in value.items())
+    return tuple(map(_frozen, value)) if isinstance(value, list) else choice_key(value)
+
+
+# jsonschema's own refuse 19.99 as a multiple of 0.01, let "a\n" match ^a$, and compare every pair
+# of items.
+_MENDED_KEYWORDS = {
+    "multipleOf": _keyword("number", divides),
+    "pattern": _keyword("string", lambda pattern, text: compile_pattern(pattern).search(text)),
+    "uniqueItems": _keyword(
+        "array", lambda unique, items: not unique or len(set(map(_frozen, items))) == len(items)
+    ),
+}

@@ -16,7 +16,7 @@ from ._compile import Compiler
 from ._docstrings import split_docstring
 from ._errors import unsupported
 from ._fields import ABSENT, Field
-from ._hints import own_names, resolve, type_parameters
+from ._hints import enclosing_names, own_names, resolve, type_parameters
 from ._records import Record
 
 _NOT_BY_NAME = {
@@ -123,7 +123,7 @@ def _docstring(layers: list[Any]) -> str | None:
 
 def _local_names(layers: list[Any]) -> dict[str, Any]:
     """What an annotation may name besides the module's globals, as far as it can be recovered."""
-    names: dict[str, Any] = {}
+    names = enclosing_names(layers[-1])
     for layer in layers:
         if inspect.ismethod(layer):
             owner = layer.__self__
