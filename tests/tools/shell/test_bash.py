@@ -38,6 +38,21 @@ async def test_nothing_of_the_parent_is_passed_on(make_shell, folder, monkeypatc
     assert descriptors.split() == ["0", "1", "2", "3"]  # the last is the listing's own
 
 
+async def test_a_syntax_error_quotes_only_the_script(make_shell, folder):
+    done = await call(make_shell(folder, variables={"TOKEN": "hunter2"}), "echo ( a").collect()
+    assert done.stderr.text.endswith("line 1: `echo ( a'\n")
+
+
+async def test_a_filter_of_the_scripts_output_gets_to_finish(shell):
+    # It uses only builtins and is running already, so it needs next to none of its second.
+    script = """
+    mkfifo up
+    exec > >(: >up; mapfile -t lines; printf '<%s>' "${lines[@]}"{,,,,,,,,,}{,,,,,,,,,})
+    : <up; printf '%s\n' {1..100}
+    """
+    assert await output(shell, script) == "".join(f"<{n}>" for n in range(1, 101)) * 100
+
+
 async def test_cwd(shell, folder):
     (folder / "a b").mkdir()
     assert await output(shell, "pwd", cwd="a b") == f"{folder}/a b\n"
@@ -45,7 +60,14 @@ async def test_cwd(shell, folder):
 
 @pytest.mark.parametrize(
     "options",
-    [{"cwd": "none"}, {"cwd": "a\0"}, {"cwd": "a" * 999}, {"timeout": 0}, {"timeout": 601}],
+    [
+        {"cwd": "none"},
+        {"cwd": "a\0"},
+        {"cwd": "a" * 999},
+        {"cwd": "\ud800"},
+        {"timeout": 0},
+        {"timeout": 601},
+    ],
 )
 async def test_refusals(folder, options):
     done = await call(Shell.host(folder), "touch ran", **options).collect()

@@ -25,10 +25,12 @@ from ._errors import ShellUnavailable, TimedOut
 PYTHON = os.path.realpath(sys.executable)
 _SUPERVISOR = files(__package__).joinpath("_supervisor.py").read_text("utf-8")
 
-# The script comes on stdin. The dot tells a script that fails from a shell that never started.
+# The variables and the script come on stdin, apart, since bash quotes a line that it cannot parse.
+# The dot tells a script that fails from a shell that never started.
 _BOOTSTRAP = (
-    'LC_ALL=C IFS= read -r -d "" __script; exec </dev/null; printf .; '
-    'eval "unset -v __script; $__script"'
+    'LC_ALL=C IFS= read -r -d "" __exports; LC_ALL=C IFS= read -r -d "" BASH_EXECUTION_STRING; '
+    'eval "$__exports"; unset -v __exports; exec </dev/null; printf .; '
+    'eval -- "$BASH_EXECUTION_STRING"'
 )
 _CHUNK_BYTES = 2**16
 _LARGEST_PIPE_BYTES = 2**20
@@ -37,7 +39,7 @@ _LARGEST_PIPE_BYTES = 2**20
 @attrs.frozen
 class Launch:
     bash: Sequence[str]
-    """A command line that ends with the path of bash."""
+    """A command line that passes its further arguments to bash."""
     environment: Mapping[str, str]
     cwd: Path
 
@@ -45,6 +47,7 @@ class Launch:
 async def run_script(
     launch: Launch, script: bytes, stdout: SendStream, stderr: SendStream, seconds: float
 ) -> int:
+    """`script` is the commands that export variables, a NUL, and the script itself."""
     with ExitStack() as stack:
         control, their_control = map(stack.enter_context, socket.socketpair())
         control.setblocking(False)

@@ -15,13 +15,26 @@ from ._process import PYTHON
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
     *("--unshare-cgroup-try", "--disable-userns", "--cap-drop", "ALL"),
-    *("--new-session", "--die-with-parent", "--hostname", "sandbox"),
+    *("--new-session", "--die-with-parent", "--as-pid-1", "--hostname", "sandbox"),
 )
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 # Not all of /etc, which holds keys and passwords.
 _SETTINGS = ("alternatives", "ld.so.cache", "localtime", "os-release", "passwd", "group", "hosts")
 _NEVER_SHARED = ("/usr", "/etc", "/run", "/tmp", "/var", "/home", "/proc", "/sys", "/dev")
 _SCRATCH_BYTES = 2**30
+# The sandbox ends with its first process, so that one does the supervisor's `let_filters_finish`.
+_INIT = """
+exec 3>&2 2>/dev/null; /bin/bash "$@" 2>&3 3>&-; code=$?
+filtering() {
+    for p in /proc/[0-9]*; do
+        [[ $p != /proc/1 ]] && read -r stat <$p/stat || continue
+        [[ ${stat##*) } == [RD]* || -p $p/fd/0 ]] && return 0
+    done
+    return 1
+}
+for _ in {1..50}; do filtering || break; sleep 0.02; done
+exit $code
+"""
 
 
 @attrs.frozen
@@ -71,7 +84,7 @@ def _command(bwrap: str, *shared: str) -> list[str]:
     command += shared
     for path in ("/proc", "/dev", "/"):
         command += ["--remount-ro", path]
-    return [*command, "--", "/bin/bash"]
+    return [*command, "--", "/bin/bash", "--noprofile", "--norc", "-c", _INIT, "init"]
 
 
 @functools.cache

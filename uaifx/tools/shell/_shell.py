@@ -97,18 +97,19 @@ class Shell:
         seconds = self.default_timeout if timeout is None else timeout
         if not 0 < seconds <= self.max_timeout:
             raise Refused(f"timeout must be over 0 and at most {self.max_timeout:g} seconds.")
-        # Not in the environment, where they would reach the programs that set up the sandbox.
-        exports = "".join(f"export {k}={shlex.quote(v)}; " for k, v in self._variables.items())
         # Bash skips NULs in a script file, too.
-        source = (exports + script).encode(errors="surrogatepass").replace(b"\0", b"")
+        source = script.encode(errors="surrogatepass").replace(b"\0", b"")
         if len(source) > MAX_SCRIPT_BYTES:
             raise Refused(f"A script may have at most {MAX_SCRIPT_BYTES} bytes.")
+        # Not in the environment, where they would reach the programs that set up the sandbox.
+        exports = "".join(f"export {k}={shlex.quote(v)}; " for k, v in self._variables.items())
+        source = os.fsencode(exports) + b"\0" + source
         start = self._start(cwd)
         launch = Launch(self._command(start), self._environment, start)
         return await run_script(launch, source, stdout, stderr, seconds)
 
     def _start(self, cwd: str) -> Path:
-        if "\0" in cwd or len(cwd) > 4096:
+        if len(cwd) > 4096 or re.search("[\0\ud800-\udc7f\udd00-\udfff]", cwd):
             raise Refused("cwd is not a path.")
         start = Path(os.path.realpath(self.folder / cwd))
         # Before anything else, so that the answer does not tell what exists outside.

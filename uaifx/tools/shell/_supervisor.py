@@ -12,6 +12,7 @@ import contextlib
 import os
 import select
 import signal
+import stat
 import subprocess
 import sys
 
@@ -37,6 +38,8 @@ def main(control: int, cwd: str, command: list[str]) -> None:
     child = subprocess.Popen(command, start_new_session=LINUX, close_fds=False)
     try:
         code = wait(child.pid, control, woken)
+        if LINUX:
+            let_filters_finish(control)
     finally:
         if LINUX:
             kill_descendants()
@@ -57,6 +60,24 @@ def wait(child: int, control: int, woken: int) -> int:
                 code = os.waitstatus_to_exitcode(ended[1])
                 return code if code >= 0 else 128 - code
     return 128 + signal.SIGKILL
+
+
+def let_filters_finish(control: int) -> None:
+    """For about a second. After `exec > >(tee log)`, the end of the output is still in `tee`."""
+    stop = select.poll()
+    stop.register(control, select.POLLIN)
+    for _ in range(50):
+        if not any(map(may_be_a_filter, children())) or stop.poll(20):
+            return
+
+
+def may_be_a_filter(child: int) -> bool:
+    """It reads a pipe, or is running and so may be about to."""
+    try:
+        running = status(child)[0] in (b"R", b"D")
+        return running or stat.S_ISFIFO(os.stat(f"/proc/{child}/fd/0").st_mode)
+    except (OSError, IndexError):
+        return False
 
 
 def kill_descendants() -> None:
@@ -83,11 +104,17 @@ def children() -> list[int]:
     except ChildProcessError:
         return []
     found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(name))
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(OSError, IndexError):
+            if int(status(pid)[1]) == os.getpid():
+                found.append(pid)
     return found
+
+
+def status(pid: int) -> list[bytes]:
+    """The state, the parent, and so on."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
 
 
 if __name__ == "__main__":
