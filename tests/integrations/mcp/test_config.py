@@ -41,17 +41,25 @@ def test_the_usual_file(tmp_path, key, encoding):
     assert "secret" not in repr(servers)
 
 
-def test_the_workspace_folder(tmp_path):
+def test_a_file_as_vs_code_keeps_it(tmp_path):
     (tmp_path / ".vscode").mkdir()
-    text = '{"servers": {"a": {"command": "${workspaceFolder}/run"}}}'
-    assert read(tmp_path / ".vscode/mcp.json", text) == {"a": StdioServer(f"{tmp_path}/run")}
+    text = r"""{
+      // it's "mine
+      "servers": {
+        "a": {
+          "command": "${workspaceFolder}${/}run", /* "b": {},
+          */ "args": ["${workspaceFolderBasename}", "a\"//b", "/*,]*/", "\\",], // last
+        },
+      },
+    }"""
+    server = StdioServer(f"{tmp_path}/run", [tmp_path.name, 'a"//b', "/*,]*/", "\\"])
+    assert read(tmp_path / ".vscode/mcp.json", text) == {"a": server}
 
 
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ('{\n// why\n"command": "a"}', "line 2 has a comment"),
-        ('{\n"command": "a",\n\n}', "line 2 has a trailing comma"),
+        ('{/* why\n*/ "command" "a"}', "line 2, column 14 is not JSON"),
         ('{\n"command": "C:\\mcp"}', "line 2, column 15 is not JSON"),
         ('{"command": "a", "command": "b"}', "'command' appears twice"),
         ("[" * 100_000, "nested too deeply"),
@@ -64,6 +72,7 @@ def test_the_workspace_folder(tmp_path):
         ('{"command": "${input:key}"}', "Use an environment variable"),
         ('{"type": "sse", "url": "https://a.example/sse"}', "legacy SSE"),
         ('{"url": "a.example/mcp"}', "must look like https://"),
+        ('{"url": "http://localhost:PORT/mcp"}', "must look like https://"),
     ],
     ids=lambda value: value[:30],
 )

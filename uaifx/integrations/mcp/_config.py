@@ -13,6 +13,10 @@ from ._types import HttpServer, McpError, Server, StdioServer
 MAX_CONFIG_BYTES = 16 * 2**20
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?(?P<name>[^{}]*?)(?::-(?P<default>[^{}]*))?\}")
+# VS Code and Cursor allow comments and trailing commas. A string is matched so that it is kept.
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[]}}])", re.DOTALL)
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 # To ignore these would start a server without its settings, or offer tools that were ruled out.
 _UNSUPPORTED = {
@@ -31,8 +35,11 @@ def read_config(
     `${NAME}` is looked up in `environ`, by default this process's environment.
     """
     folder = Path(path).absolute().parent
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
     variables = {
-        "workspaceFolder": str(folder.parent if folder.name in (".vscode", ".cursor") else folder),
+        "workspaceFolder": str(workspace),
+        "workspaceFolderBasename": workspace.name,
+        **dict.fromkeys(("pathSeparator", "/"), os.sep),
         "userHome": os.path.expanduser("~"),
         **(os.environ if environ is None else environ),
     }
@@ -56,8 +63,10 @@ def _parse(path: str | os.PathLike[str]) -> Json:
             data = file.read(MAX_CONFIG_BYTES + 1)
         if len(data) > MAX_CONFIG_BYTES:
             raise McpError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB.")
+        text = data.decode(json.detect_encoding(data))
+        text = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
         # Numbers stay as they were typed, since they can only become arguments or variables.
-        return json.loads(data, object_pairs_hook=_object, parse_int=str, parse_float=str)
+        return json.loads(text, object_pairs_hook=_object, parse_int=str, parse_float=str)
     except OSError as error:
         raise McpError(f"it cannot be read ({error.strerror}).") from None
     except UnicodeDecodeError:
@@ -65,19 +74,13 @@ def _parse(path: str | os.PathLike[str]) -> Json:
     except RecursionError:
         raise McpError("it is nested too deeply.") from None
     except json.JSONDecodeError as error:
-        raise McpError(_syntax_problem(error)) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise McpError(f"{place} is not JSON ({error.msg}).") from None
 
 
-def _syntax_problem(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if after.startswith(("//", "/*", "#")):
-        return f"line {error.lineno} has a comment, which JSON does not allow. Remove it."
-    if re.match(r",\s*[]}]", after):  # newer Pythons point at the comma, older ones behind it
-        return f"line {error.lineno} has a trailing comma. Remove it."
-    if before.endswith(",") and after.startswith(("]", "}")):
-        line = before.count("\n") + 1
-        return f"line {line} has a trailing comma. Remove it."
-    return f"line {error.lineno}, column {error.colno} is not JSON ({error.msg})."
+def _blanked(found: re.Match[str]) -> str:
+    """Spaces, so that an error still names the right line and column."""
+    return found[1] or re.sub(r"\S", " ", found[0])
 
 
 def _object(pairs: list[tuple[str, Json]]) -> JsonObject:

@@ -113,6 +113,7 @@ def one_line(text: str, limit: int = 1000) -> str:
 def _host_of(url: str) -> str:
     try:
         parts = urlsplit(url)
+        _ = parts.port  # raises unless it is one
     except ValueError:
         return ""
     return parts.netloc.rpartition("@")[2] if parts.scheme in ("http", "https") else ""
