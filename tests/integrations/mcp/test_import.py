@@ -175,7 +175,7 @@ async def test_cancelling_the_block_cancels_the_call_on_the_server(transport):
 
 
 @pytest.mark.parametrize("transport", ["http", "legacy http"])
-async def test_leaving_amid_events_strands_no_generator(transport):
+async def test_leaving_amid_events_strands_no_generator(transport, caplog):
     """Trio warns of each one that it has to finalize, and warnings are errors here."""
     async with official(transport) as server:
         for ticks in range(4):
@@ -188,3 +188,4 @@ async def test_leaving_amid_events_strands_no_generator(transport):
                 await toolkit.call(Env.empty(), "count", {"to": 50}, on_progress=leave)
             assert nursery.cancel_scope.cancelled_caught
     gc.collect()
+    assert not [record for record in caplog.records if record.name.startswith("mcp.client")]

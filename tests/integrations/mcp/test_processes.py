@@ -1,8 +1,13 @@
-"""Stdio servers that misbehave, and what is left when the block ends."""
+"""Stdio servers that misbehave, and what is left when the block ends.
+
+With `mock_clock`, no grace period runs out because the machine is busy.
+"""
 
 import json
 import logging
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,21 +20,26 @@ from uaifx import Env, ToolCall
 from uaifx.integrations.mcp import McpError, StdioServer, open_server, open_servers
 
 KEY = "sk-very-secret-key"
+US = b"%d" % os.getpid()
 
 
 def held():
     """Our child processes, open files and tasks."""
-    tasks = Path("/proc/self/task").glob("*/children")
-    children = {pid for task in tasks for pid in task.read_text().split()}
+    children = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError):  # it has ended meanwhile
+            if Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1:2] == [US]:
+                children.add(pid)
     living = trio.lowlevel.current_statistics().tasks_living
     return children, set(os.listdir("/proc/self/fd")), living
 
 
 async def ended(pid):
     """A grandchild has been sent SIGKILL, but only its parent can wait for it."""
-    with trio.fail_after(10):
-        while is_running(pid):
-            await trio.lowlevel.checkpoint()
+    patience = time.monotonic() + 30
+    while is_running(pid):
+        assert time.monotonic() < patience
+        await trio.lowlevel.checkpoint()
 
 
 async def failure_of(server, **options):
@@ -47,7 +57,7 @@ async def test_a_program_that_is_missing():
     assert "/no/such/program" in message
 
 
-async def test_an_early_exit_quotes_stderr_as_text_without_secrets(capfd, caplog):
+async def test_an_early_exit_quotes_stderr_as_text_without_secrets(capfd, caplog, mock_clock):
     caplog.set_level(logging.DEBUG, "uaifx.mcp")
     stderr = f"Error: \x1b[2Jbad key {KEY}\n    at main\nNode.js v22"
     assert await failure_of(scripted({"TOKEN": KEY}, stderr=stderr, exit=2)) == (
@@ -58,7 +68,8 @@ async def test_an_early_exit_quotes_stderr_as_text_without_secrets(capfd, caplog
     assert "bad key <redacted>" in caplog.text
 
 
-async def test_a_server_that_hangs_at_start():
+async def test_a_server_that_hangs_at_start(mock_clock):
+    mock_clock.rate = 1
     assert "did not answer within 0.1 s" in await failure_of(scripted(mute=True), start_timeout=0.1)
 
 
@@ -67,11 +78,11 @@ async def test_a_program_that_only_writes_junk():
 
 
 @pytest.mark.parametrize("step", [0, 1])
-async def test_endless_pages(step):
+async def test_endless_pages(step, mock_clock):
     assert "without end" in await failure_of(scripted(pages=[[]], step=step))
 
 
-async def test_one_failure_stops_the_other_servers():
+async def test_one_failure_stops_the_other_servers(mock_clock):
     before = held()
     servers = {"slow": scripted(mute=True), "fine": scripted(), "bad": scripted(exit=1)}
     with pytest.raises(McpError, match="'bad' exited with status 1"):
@@ -80,7 +91,7 @@ async def test_one_failure_stops_the_other_servers():
     assert held() == before
 
 
-async def test_servers_start_together_and_die_alone(tmp_path):
+async def test_servers_start_together_and_die_alone(tmp_path, mock_clock):
     os.mkfifo(pipe := str(tmp_path / "pipe"))
     servers = {"a": scripted(meet=[pipe, "r"]), "b": scripted(meet=[pipe, "w"])}
     async with open_servers(servers) as toolkit:
@@ -95,13 +106,41 @@ async def test_servers_start_together_and_die_alone(tmp_path):
 
 async def test_junk(mock_clock):
     async with open_server(scripted(banner="Listening on stdio")) as toolkit:
-        assert (await call(toolkit, "say", line="log line", answer=True)).value == '"say"'
+        for line in ("log line", 'received {"jsonrpc": "2.0", "id": 4}'):
+            assert (await call(toolkit, "say", line=line, answer=True)).value == '"say"'
         damaged = await call(toolkit, "say", line='{"jsonrpc": "2.0", "id": \x1b')
         assert 'not MCP to its stdout: {"jsonrpc": "2.0", "id": \\x1b' in damaged.reason
         mock_clock.rate = 1000
         assert "stdout: no answer" in (await call(toolkit, "say", line="no answer")).reason
         mock_clock.rate = 0
         assert "more than 64 MiB" in (await call(toolkit, "huge")).reason
+
+
+async def test_a_banner_does_not_shorten_the_start_timeout(mock_clock, caplog, tmp_path, nursery):
+    async def finish_slowly():
+        while "Installing" not in caplog.text:
+            await trio.lowlevel.checkpoint()
+        mock_clock.jump(50)
+        (tmp_path / "done").touch()
+
+    caplog.set_level(logging.DEBUG, "uaifx.mcp")
+    nursery.start_soon(finish_slowly)
+    server = scripted()
+    script = 'echo Installing; until [ -e done ]; do sleep 0.01; done; exec "$@"'
+    slow = StdioServer("sh", ["-c", script, "sh", server.command, *server.args], cwd=tmp_path)
+    async with open_server(slow) as toolkit:
+        assert "pid" in toolkit
+
+
+async def test_requests_from_a_server_that_reads_no_replies_do_not_pile_up():
+    tasks = []
+
+    async def count(event):
+        tasks.append(trio.lowlevel.current_statistics().tasks_living)
+
+    async with open_server(scripted()) as toolkit:
+        await toolkit.call(Env.empty(), "ping", {"times": 4000}, on_progress=count)
+    assert tasks[0] < 200
 
 
 async def test_the_environment(monkeypatch):
@@ -131,7 +170,7 @@ async def test_a_slow_reader_loses_old_progress_and_stalls_nobody():
 
 
 @pytest.mark.parametrize("ending", ["break", "raise", "cancel"])
-async def test_nothing_outlives_the_block(ending, tmp_path):
+async def test_nothing_outlives_the_block(ending, tmp_path, mock_clock):
     before, raised = held(), None
     try:
         with trio.CancelScope() as scope:

@@ -8,7 +8,7 @@ import itertools
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -16,7 +16,6 @@ import attrs
 import mcp
 import trio
 from mcp import types
-from mcp.client import NotificationFilter
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
@@ -25,6 +24,7 @@ from uaifx.llm import Json, JsonObject, encode_json
 
 from ._http import HttpTransport
 from ._lines import MAX_MESSAGE_BYTES
+from ._mailbox import Mailbox
 from ._stdio import StdioTransport
 from ._types import McpError, McpProgress, Server, StdioServer, one_line, without_secrets
 
@@ -47,10 +47,11 @@ class Connection:
         self.started = trio.Event()
         self.failure: McpError | None = None
         self._server = server
+        mailbox = Mailbox(self._take_notification, self._take_listing)
         self._transport = (
-            StdioTransport(server, self._on_junk)
+            StdioTransport(server, mailbox, self._on_junk)
             if isinstance(server, StdioServer)
-            else HttpTransport(server)
+            else HttpTransport(server, mailbox)
         )
         self._client: mcp.Client | None = None
         self._life = trio.CancelScope(shield=True)
@@ -58,6 +59,7 @@ class Connection:
         self._calls: dict[str, _Call] = {}
         self._tokens = itertools.count()
         self._page: list[Json] = []
+        self._modern = False
         self._junk = ""
 
     async def run(self, start_timeout: float, on_failure: Callable[[], None]) -> None:
@@ -123,7 +125,6 @@ class Connection:
         return mcp.Client(
             self._transport.open(),
             client_info=types.Implementation(name="uaifx", version=version("uaifx")),
-            middleware=[self._take_listing, NotificationFilter(self._take_notification)],
             validate_tool_results=False,  # the executor does
             cache=None,
         )
@@ -140,6 +141,7 @@ class Connection:
             del self._calls[call.token]
 
     async def _list_tools(self, client: mcp.Client) -> None:
+        self._modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
         seen: set[str] = set()
         cursor, size = None, 0
         while True:
@@ -161,30 +163,31 @@ class Connection:
                 raise McpError("pages its list of tools without end")
             seen.add(cursor)
 
-    async def _take_listing(self, message: Any, call_next: Any) -> Any:
+    def _take_listing(self, result: JsonObject) -> JsonObject:
         """Keep a page as it came. The SDK would refuse all of it for one malformed tool."""
-        result = await call_next(message)
-        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+        if not isinstance(result.get("tools"), list):
             return result
         self._page = result["tools"]
-        modern = message.context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        return result | {"tools": [_stand_in(tool, modern) for tool in self._page if _name(tool)]}
+        named = filter(_name, self._page)
+        return result | {"tools": [_stand_in(tool, self._modern) for tool in named]}
 
-    def _take_notification(self, message: Any) -> None:
-        """The SDK would start a task for each one, without bound and in no fixed order."""
+    def _take_notification(self, message: types.JSONRPCNotification) -> None:
         match message.method, message.params:
             case "notifications/progress", {"progressToken": str(token)} if token in self._calls:
-                params = types.ProgressNotificationParams.model_validate(message.params)
-                self._calls[token].note(McpProgress(params.progress, params.total, params.message))
+                with suppress(ValueError):  # malformed
+                    told = types.ProgressNotificationParams.model_validate(message.params)
+                    self._calls[token].note(McpProgress(told.progress, told.total, told.message))
 
     def _on_junk(self, line: str) -> None:
         """Many servers print a banner or a log line, so only a damaged message fails at once."""
         self._junk = one_line(self.hide(line), 200)
         logger.debug("The %s %s", self.label, self._junk_problem())
-        deadline = trio.current_time() + (0 if '"jsonrpc"' in line else JUNK_GRACE)
-        calls = (call.scope for call in self._calls.values())
-        for scope in calls if self.started.is_set() else [self._life]:
-            scope.deadline = min(scope.deadline, deadline)
+        damaged = line.startswith("{") and '"jsonrpc"' in line
+        if damaged and not self.started.is_set():
+            self._life.cancel()
+        deadline = trio.current_time() + (0 if damaged else JUNK_GRACE)
+        for call in self._calls.values():
+            call.scope.deadline = min(call.scope.deadline, deadline)
 
     def _junk_problem(self) -> str:
         return f"gave no answer, but wrote text that is not MCP to its stdout: {self._junk}"

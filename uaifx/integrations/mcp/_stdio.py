@@ -4,7 +4,6 @@ The SDK's own transport has no bound on a line, hands the terminal to the child'
 leaves the child's children running when the child itself exits in time.
 """
 
-import json
 import logging
 import os
 import signal
@@ -15,15 +14,14 @@ from typing import Any
 
 import anyio
 import trio
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
-from mcp.types import JSONRPCMessage, jsonrpc_message_adapter
 
 from uaifx.effect import open_plain_nursery
-from uaifx.llm import encode_json
 
 from ._lines import TOO_LARGE, Lines, LineTooLong
+from ._mailbox import Mailbox, encode, parse
 from ._types import McpError, StdioServer, one_line, short_name, without_secrets
 
 EXIT_GRACE = 2.0
@@ -38,8 +36,11 @@ logger = logging.getLogger("uaifx.mcp")
 
 
 class StdioTransport:
-    def __init__(self, server: StdioServer, on_junk: Callable[[str], None]) -> None:
+    def __init__(
+        self, server: StdioServer, mailbox: Mailbox, on_junk: Callable[[str], None]
+    ) -> None:
         self._server = server
+        self._mailbox = mailbox
         self._on_junk = on_junk
         self._stderr = b""
         self._stderr_ended = trio.Event()
@@ -56,14 +57,13 @@ class StdioTransport:
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         process = await self._spawn()
-        to_session, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, from_session = anyio.create_memory_object_stream[SessionMessage]()
         pipes = trio.CancelScope(shield=True)  # they are served until the process is gone
-        with to_session, incoming, outgoing, from_session:
+        with outgoing, from_session, self._mailbox.connected_to(outgoing) as (incoming, mailbox):
             async with open_plain_nursery() as nursery:
-                nursery.start_soon(self._serve_pipes, process, to_session, from_session, pipes)
+                nursery.start_soon(self._serve_pipes, process, from_session, pipes)
                 try:
-                    yield incoming, outgoing
+                    yield incoming, mailbox
                 finally:
                     incoming.close()
                     outgoing.close()  # the writer closes stdin once it has sent what is left
@@ -100,7 +100,6 @@ class StdioTransport:
     async def _serve_pipes(
         self,
         process: trio.Process,
-        to_session: MemoryObjectSendStream[SessionMessage],
         from_session: MemoryObjectReceiveStream[SessionMessage],
         scope: trio.CancelScope,
     ) -> None:
@@ -110,41 +109,36 @@ class StdioTransport:
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(_write, from_session, process.stdin)
                     nursery.start_soon(self._read_stderr, process.stderr)
-                    nursery.start_soon(self._read, process, to_session)
+                    nursery.start_soon(self._read, process)
                     await process.wait()
                     # Its children may hold the pipes open, and the calls would wait for ever.
                     self._kill(process)
                     await trio.sleep(EXIT_GRACE)
                     self.trouble = self.trouble or _ending(process)
-                    to_session.close()
+                    self._mailbox.hang_up()
 
-    async def _read(
-        self, process: trio.Process, to_session: MemoryObjectSendStream[SessionMessage]
-    ) -> None:
+    async def _read(self, process: trio.Process) -> None:
         assert process.stdout
-        with to_session:
-            try:
-                await self._forward(Lines(process.stdout), to_session)
-            except LineTooLong:
-                self.trouble = TOO_LARGE
-            if self.trouble:
-                self._kill(process)
-                return
+        try:
+            await self._forward(Lines(process.stdout))
+        except LineTooLong:
+            self.trouble = TOO_LARGE
+        if self.trouble:
+            self._kill(process)
+        else:
             with trio.move_on_after(EXIT_GRACE):
                 await process.wait()
             with trio.move_on_after(_LAST_WORDS):
                 await self._stderr_ended.wait()
             self.trouble = _ending(process)
+        self._mailbox.hang_up()
 
-    async def _forward(
-        self, lines: Lines, to_session: MemoryObjectSendStream[SessionMessage]
-    ) -> None:
+    async def _forward(self, lines: Lines) -> None:
         strays = 0
         async for line in lines:
-            if (message := _parse(line)) is not None:
+            if (message := parse(line)) is not None:
                 self._answered, strays = True, 0
-                with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                    await to_session.send(SessionMessage(message))
+                await self._mailbox.deliver(SessionMessage(message))
             elif (strays := strays + 1) > _MAX_STRAY_LINES:
                 self.trouble = "floods its stdout with text that is not MCP"
                 return
@@ -164,25 +158,13 @@ class StdioTransport:
         self._stderr_ended.set()
 
 
-def _parse(line: str) -> JSONRPCMessage | None:
-    with suppress(ValueError, RecursionError):
-        try:
-            return jsonrpc_message_adapter.validate_json(line, by_name=False)
-        except ValueError:
-            # JavaScript cuts strings in the middle of a surrogate pair, which pydantic refuses.
-            mended = encode_json(json.loads(line))
-            return jsonrpc_message_adapter.validate_json(mended, by_name=False)
-    return None
-
-
 async def _write(
     messages: MemoryObjectReceiveStream[SessionMessage], stdin: trio.abc.SendStream
 ) -> None:
     async with stdin:
         async for item in messages:
-            fields = item.message.model_dump(by_alias=True, exclude_unset=True)
             with suppress(trio.BrokenResourceError):  # the reader finds out why
-                await stdin.send_all(encode_json(fields) + b"\n")
+                await stdin.send_all(encode(item.message) + b"\n")
 
 
 async def _stop(process: trio.Process, patience: float) -> None:

@@ -58,7 +58,7 @@ async def fail(openly: bool) -> str:
 
 @tool
 async def noisy() -> str:
-    print("stray", end="")
+    print("stray", end="", flush=True)
     os.write(1, b"stray")
     return "quiet"
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 settings = json.loads(sys.argv[1])
-HABITS = ("reply", "die", "say", "environment", "spawn", "hang", "burst", "error", "pid", "huge")
+HABITS = "reply die say environment spawn hang burst error pid huge ping".split()  # noqa: SIM905
 pages = settings.get("pages") or [[{"name": name} for name in HABITS]]
 
 
@@ -47,6 +47,10 @@ def call(request_id, params):
         case "burst":
             for step in range(arguments["steps"]):
                 progress(step)
+        case "ping":
+            for number in range(arguments["times"]):
+                send(id=f"ping {number}", method="ping")
+            progress(0)
         case "error":
             return send(id=request_id, error={"code": -32603, "message": arguments["message"]})
     content = [{"type": "text", "text": json.dumps(value)}]
@@ -65,7 +69,7 @@ if "exit" in settings:
 for line in sys.stdin:
     request = json.loads(line)
     params = request.get("params", {})
-    if settings.get("mute"):
+    if settings.get("mute") or "method" not in request:
         continue
     match request["method"]:
         case "initialize":
