@@ -1,3 +1,5 @@
+"""The sockets are real. The clock stands still, so that no timeout depends on the machine."""
+
 import gzip
 import socket
 import threading
@@ -6,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import h11
 import pytest
 import trio
+import trio.testing
 
 pytest.importorskip("opentelemetry.sdk")
 
@@ -28,6 +31,7 @@ class Collector:
         self.status = status
         self.spans, self.metrics, self.headers, self.services = [], {}, [], set()
         self.asked = trio.Event()
+        self.meanwhile = lambda: None
 
     async def serve(self, stream):
         http, body = h11.Connection(h11.SERVER), b""
@@ -51,6 +55,7 @@ class Collector:
         self.headers.append(dict(head.headers))
         if head.target == b"/v1/traces":
             self.asked.set()
+            self.meanwhile()
         if self.status != 200:
             return
         if head.target == b"/v1/traces":
@@ -84,7 +89,7 @@ async def after_a_run(layer, answer="Done."):
         yield service(env, Telemetry)
 
 
-async def test_leaving_flushes_and_leaves_no_thread(caplog):
+async def test_leaving_flushes_and_leaves_no_thread(mock_clock, caplog):
     threads = set(threading.enumerate())
     async with collecting() as collector:
         layer = otlp(collector.url + "/", service_name="shop", headers={"X-Key": "k"})
@@ -98,7 +103,7 @@ async def test_leaving_flushes_and_leaves_no_thread(caplog):
     assert caplog.messages == []
 
 
-async def test_a_cancellation_flushes():
+async def test_a_cancellation_flushes(mock_clock):
     async with collecting() as collector:
         with trio.CancelScope() as scope:
             async with after_a_run(otlp(collector.url)):
@@ -108,7 +113,7 @@ async def test_a_cancellation_flushes():
     assert collector.spans == SPANS
 
 
-async def test_an_error_flushes_and_leaves_as_itself():
+async def test_an_error_flushes_and_leaves_as_itself(mock_clock):
     async with collecting() as collector:
         with pytest.raises(KeyError):
             async with after_a_run(otlp(collector.url)):
@@ -125,7 +130,7 @@ async def test_spans_wait_for_a_collector_that_is_busy(mock_clock, caplog):
     assert "Cannot export traces: HTTP 503" in caplog.messages
 
 
-async def test_a_refusal_is_logged_and_not_repeated(caplog):
+async def test_a_refusal_is_logged_and_not_repeated(mock_clock, caplog):
     async with collecting(401) as collector, after_a_run(otlp(collector.url)):
         pass
     assert len(collector.headers) == 2
@@ -134,7 +139,7 @@ async def test_a_refusal_is_logged_and_not_repeated(caplog):
     ]
 
 
-async def test_a_dead_collector_fails_nothing(caplog):
+async def test_a_dead_collector_fails_nothing(mock_clock, caplog):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         async with after_a_run(otlp(f"http://127.0.0.1:{unheard.getsockname()[1]}/?key=hidden")):
@@ -156,7 +161,7 @@ async def test_a_hanging_collector_costs_only_the_flush_timeout(mock_clock, canc
         assert trio.current_time() == 5 + 3
 
 
-async def test_the_queue_is_bounded(caplog):
+async def test_the_queue_is_bounded(mock_clock, caplog):
     async with collecting() as collector, Env.empty().provide(otlp(collector.url)) as env:
         for _ in range(40):
             span = service(env, Telemetry).tracer.start_span("big", attributes={"a": "x" * 2**20})
@@ -165,7 +170,30 @@ async def test_the_queue_is_bounded(caplog):
     assert caplog.messages == ["The export queue was full; 9 spans were dropped"]
 
 
-async def test_broken_text_loses_no_span(caplog):
+async def test_a_burst_is_sent_before_it_fills_the_queue(mock_clock, caplog):
+    async with collecting() as collector, Env.empty().provide(otlp(collector.url)) as env:
+        tracer = service(env, Telemetry).tracer
+        for _ in range(40):
+            collector.asked = trio.Event()
+            span = tracer.start_span("big", attributes={"a": "x" * 2**20})
+            await trio.to_thread.run_sync(span.end)  # as a sync tool would
+            await collector.asked.wait()
+    assert (len(collector.spans), caplog.messages) == (40, [])
+
+
+async def test_a_span_that_ends_during_an_export_waits_for_the_next(mock_clock):
+    async with collecting() as collector, Env.empty().provide(otlp(collector.url)) as env:
+        tracer = service(env, Telemetry).tracer
+        spans = [tracer.start_span(str(number)) for number in range(20)]
+        collector.meanwhile = lambda: spans and spans.pop(0).end()
+        spans.pop(0).end()
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(5)
+        await collector.asked.wait()
+    assert collector.spans == ["0", "1"]  # one export at the interval, and one on leaving
+
+
+async def test_broken_text_loses_no_span(mock_clock, caplog):
     async with (
         collecting() as collector,
         after_a_run(otlp(collector.url, capture_content=True), answer="half \ud83d"),
@@ -174,7 +202,7 @@ async def test_broken_text_loses_no_span(caplog):
     assert (collector.spans, caplog.messages) == (SPANS, [])
 
 
-async def test_variables_apply_only_without_an_endpoint(monkeypatch):
+async def test_variables_apply_only_without_an_endpoint(mock_clock, monkeypatch):
     async with collecting() as usual, collecting() as other:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", usual.url)
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization=Bearer%20a=, b = c")
@@ -191,6 +219,7 @@ async def test_variables_apply_only_without_an_endpoint(monkeypatch):
     [
         ({"endpoint": "127.0.0.1:4318"}, "must look like"),
         ({"headers": {"x-key": "hidden\n"}}, "one line"),
+        ({"endpoint": "http://me:hidden@127.0.0.1:1"}, "in headers"),
         ({"interval": 0}, "interval"),
     ],
 )

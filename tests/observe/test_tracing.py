@@ -158,6 +158,38 @@ async def test_a_lone_turn_has_one_span_and_other_streams_are_workflows(recorded
     await read(merge(turn, turn).pipe(traced("both")), env)
     assert recorded.tree() == [CHAT, ("invoke_workflow both", [CHAT, CHAT])]
     assert recorded.endings() == ["finished"] * 4
+    (point,) = recorded.points("gen_ai.invoke_agent.duration")
+    assert point.attributes["gen_ai.operation.name"] == "invoke_workflow"
+
+
+def waits_once(request):
+    return "Done." if request.messages[-1].role == "tool" else WAIT
+
+
+async def test_merged_runs_fall_under_their_workflow(recorded, autojump_clock):
+    run = RUN.pipe(traced("one"))
+    await read(merge(run, run).pipe(traced("both")), recorded.env(ScriptedModel(waits_once)))
+    one = ("invoke_agent one", [CHAT, ("execute_tool wait", []), CHAT])
+    assert recorded.tree() == [("invoke_workflow both", [one, one])]
+
+
+async def test_merged_runs_may_give_their_calls_one_id(recorded, autojump_clock):
+    def reply(request):
+        if request.messages[-1].role == "tool" or request.system:
+            return waits_once(request)
+        return tool_call("c", "sub", {"prompt": "Wait."})
+
+    inner = ask(system="You wait.").evolve(messages=[])
+    sub = agent_tool("sub", inner, Toolkit.make(wait), description="Waits.")
+    run = agent(ask(), Toolkit.make(sub))
+    await read(merge(run, run).pipe(traced()), recorded.env(ScriptedModel(reply)))
+    assert recorded.sums("gen_ai.execute_tool.duration") == [(2, 14), (2, 14)]
+
+
+async def test_a_run_that_is_never_read_has_its_span(recorded):
+    async with RUN.pipe(traced()).open(recorded.env(ScriptedModel())):
+        pass
+    assert (recorded.tree(), recorded.endings()) == ([("invoke_agent", [])], ["cancelled"])
 
 
 @tool

@@ -9,6 +9,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Mapping
+from contextlib import suppress
 
 import attrs
 import trio
@@ -77,6 +78,9 @@ class SpanQueue(SpanProcessor):
 
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
+        self.due = trio.Event()
+        """Set to export before the interval is over."""
+        self._token = trio.lowlevel.current_trio_token()
         self._spans: deque[bytes] = deque()
         self._bytes = 0
         self._dropped = 0
@@ -93,16 +97,23 @@ class SpanQueue(SpanProcessor):
         with self._lock:
             if self._bytes + len(encoded) > MAX_QUEUED_BYTES:
                 self._dropped += 1
-            else:
-                self._bytes += len(encoded)
-                self._spans.append(encoded)
+                return
+            # Only as it fills, or each span would ask a collector that is down once more.
+            if self._bytes < _BATCH_BYTES <= self._bytes + len(encoded):
+                with suppress(trio.RunFinishedError):
+                    self._token.run_sync_soon(lambda: self.due.set())
+            self._bytes += len(encoded)
+            self._spans.append(encoded)
 
     async def export(self, http: Http) -> None:
+        """Send the spans that are queued now, and later ones only by the full batch."""
         with self._lock:
+            left = len(self._spans)
             dropped, self._dropped = self._dropped, 0
         if dropped:
             logger.warning("The export queue was full; %d spans were dropped", dropped)
-        while batch := self._peek():
+        while left > 0 or self._bytes >= _BATCH_BYTES:
+            left -= len(batch := self._peek())
             if not await self.destination.post(http, b"".join(batch)):
                 return
             with self._lock:
@@ -129,6 +140,7 @@ class MetricTotals(InMemoryMetricReader):
     def __init__(self, destination: Destination) -> None:
         super().__init__()
         self.destination = destination
+        self.due = trio.Event()
 
     async def export(self, http: Http) -> None:
         if (totals := self.get_metrics_data()) is not None:

@@ -54,13 +54,13 @@ async def otlp(
 async def _exporting(
     http: Http, spans: SpanQueue, totals: MetricTotals, interval: float, flush_timeout: float
 ) -> AsyncIterator[None]:
-    closing = trio.Event()
+    closing = False
 
     async def keep_exporting(source: SpanQueue | MetricTotals, done: trio.Event) -> None:
         while not done.is_set():
             with trio.move_on_after(interval):
-                await closing.wait()
-            is_last = closing.is_set()
+                await source.due.wait()
+            is_last, source.due = closing, trio.Event()
             try:
                 await source.export(http)
             except Exception as error:  # such as a value that protobuf cannot hold
@@ -78,7 +78,9 @@ async def _exporting(
         try:
             yield
         finally:
-            closing.set()
+            closing = True
+            for source in sources:
+                source.due.set()
             with trio.move_on_after(flush_timeout):
                 for done in sources.values():
                     await done.wait()
@@ -102,6 +104,8 @@ def _destination(
     )
     if (parts := urlsplit(url)).scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("The OTLP endpoint must look like http://host:4318.")
+    if "@" in parts.netloc:
+        raise ValueError("The OTLP endpoint holds a login. Give it in headers, as Authorization.")
     listed = (setting(f"{signal.upper()}_HEADERS") or setting("HEADERS")).split(",")
     pairs = (pair.partition("=") for pair in listed if pair.strip())
     given = {name.strip(): unquote(value).strip() for name, _, value in pairs} | dict(headers)

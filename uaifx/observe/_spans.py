@@ -90,8 +90,7 @@ def start_run(telemetry: Telemetry, parent: Context, name: str | None, agent: bo
     labels = {OPERATION: "invoke_agent" if agent else "invoke_workflow"}
     if name:
         labels["gen_ai.agent.name" if agent else "gen_ai.workflow.name"] = name
-    duration = telemetry._run_time if agent else telemetry._workflow_time
-    return Operation(telemetry, parent, duration, name, labels)
+    return Operation(telemetry, parent, telemetry._run_time, name, labels)
 
 
 def start_call(telemetry: Telemetry, parent: Context, name: str | None, id: str) -> Operation:

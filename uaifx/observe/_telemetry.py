@@ -32,7 +32,6 @@ class Telemetry:
         self.capture_content = capture_content
         self._custom: dict[tuple[str, str, str], Callable[..., None]] = {}
         self._run_time = self._histogram("gen_ai.invoke_agent.duration", "s", _SECONDS)
-        self._workflow_time = self._histogram("gen_ai.workflow.duration", "s", _SECONDS)
         self._tool_time = self._histogram("gen_ai.execute_tool.duration", "s", _SECONDS)
         self._turn_time = self._histogram("gen_ai.client.operation.duration", "s", _SECONDS)
         self._first_token = self._histogram(

@@ -80,8 +80,8 @@ class _Place:
     context: otel.Context
     call: tuple[str, int] | None = None
     """The id and depth of the call."""
-    calls: dict[str, "_Place"] = attrs.Factory(dict)
-    """The calls made here that have a span, until their output has been read."""
+    calls: dict[str, list["_Place"]] = attrs.Factory(dict)
+    """Those made here that have a span, until their output is read. Merged runs may share an id."""
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -98,13 +98,27 @@ class _Trace(Policy):
     def __init__(self, env: Env[Any]) -> None:
         self.telemetry: Telemetry = service(env, Telemetry)
         self.root = _Place(self, otel.get_current())
+        self.begun = False
         self._outer = env.policies(_Trace)
+        # A `merge` opens its streams before it is read, and so before it has a span.
+        self._opener = self._outer[-1] if self._outer and not self._outer[-1].begun else None
         self._seen_inside = weakref.WeakValueDictionary[int, object]()
 
     def install(self, env: Env[Any]) -> Env[Any]:
         if LanguageModel in env:
             env = env.bind(LanguageModel).to(_TracedModel(service(env, LanguageModel), self))
         return env.with_policy(self).with_middleware(Middleware("traced", self._call, _NO_NEEDS))
+
+    def begin(self, state: object, name: str | None) -> Operation | None:
+        """Start the span of the run. A lone turn is no run."""
+        self.begun, root = True, self.root
+        if self._opener is not None:
+            root.context = self._opener.root.context
+        if isinstance(state, Conversation):
+            return None
+        run = start_run(self.telemetry, root.context, name, isinstance(state, AgentState))
+        root.context = run.context
+        return run
 
     def locate(self) -> tuple[_Place, otel.Context] | None:
         """Where the running code is, or None if a traced stream inside this one covers it."""
@@ -120,7 +134,7 @@ class _Trace(Policy):
         """Record a user's metric, or a call that never reached the middleware."""
         place = self.root
         while isinstance(event, ToolProgress):
-            place, event = place.calls.get(event.call_id, place), event.event
+            place, event = place.calls.get(event.call_id, [place])[0], event.event
         if not isinstance(event, ToolOutput | CustomMetric):
             return
         for outer in self._outer:
@@ -129,7 +143,10 @@ class _Trace(Policy):
             return
         if isinstance(event, CustomMetric):
             self.telemetry.record(event)
-        elif place.calls.pop((result := event.result).call_id, None) is None:
+        elif spanned := place.calls.pop((result := event.result).call_id, None):
+            if spanned[1:]:
+                place.calls[result.call_id] = spanned[1:]
+        else:
             # The name of an unknown tool is whatever the model wrote.
             unnamed = isinstance(result, Failure) and result.kind in ("unknown_tool", "cancelled")
             name = None if unnamed else result.name
@@ -149,7 +166,9 @@ class _Trace(Policy):
         if outer.call == place.call:  # middleware sent the call on to another tool
             place.calls = outer.calls
         else:
-            outer.calls[call.id] = place
+            namesakes = outer.calls.setdefault(call.id, [])
+            namesakes.append(place)
+            place.calls = namesakes[0].calls
         try:
             with place.current():
                 result = await next(call)
@@ -199,12 +218,8 @@ class _Traced(Events[A, S]):
     def __init__(self, source: Events[A, S], trace: _Trace, name: str | None) -> None:
         self._source = source
         self._trace = trace
-        self._started = False
+        self._name = name
         self._run: Operation | None = None
-        if not isinstance(source.state, Conversation):  # a lone turn is no run
-            is_agent = isinstance(source.state, AgentState)
-            self._run = start_run(trace.telemetry, trace.root.context, name, is_agent)
-            trace.root.context = self._run.context
 
     @property
     def state(self) -> S:
@@ -212,10 +227,10 @@ class _Traced(Events[A, S]):
 
     async def __anext__(self) -> A:
         try:
-            if self._started:
+            if self._trace.begun:
                 event = await self._source.__anext__()
             else:
-                self._started = True
+                self._run = self._trace.begin(self.state, self._name)
                 with self._trace.root.current():
                     event = await self._source.__anext__()
         except Exception as raised:
@@ -226,6 +241,8 @@ class _Traced(Events[A, S]):
         return event
 
     def end(self, raised: BaseException | None) -> None:
+        if not self._trace.begun:
+            self._run = self._trace.begin(self.state, self._name)
         if (run := self._run) is None or run.ended:
             return
         if isinstance(state := self.state, AgentState):
