@@ -62,14 +62,12 @@ async def test_live_audio_is_sent_in_the_stated_format(protocol):
     assert not any(sent[32_000:])
 
 
-@pytest.mark.parametrize(
-    ("wrong", "cause"),
-    [(Source([bytes(320)]), "holds Audio values, not bytes"), (tone(), "takes a whole recording")],
-)
-async def test_what_is_not_a_stream_of_audio_is_named(wrong, cause):
+async def test_what_is_not_a_stream_of_audio_is_named():
     async with answering(voxtral) as server, voxtral.service(server.url) as live:
-        with pytest.raises(TypeError, match=cause):
-            await collect(live(wrong))
+        with pytest.raises(TypeError, match="holds Audio values, not bytes"):
+            await collect(live(Source([bytes(320)])))
+        with pytest.raises(TypeError, match="takes a whole recording"):
+            await collect(live(tone()))
 
 
 @pytest.mark.parametrize(
