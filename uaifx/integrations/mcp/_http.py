@@ -56,7 +56,10 @@ class HttpTransport:
             event_hooks={"response": [self._inspect]},
         )
         sdk = streamable_http_client(
-            self._server.url, http_client=client, keep_open_on_network_error=True
+            self._server.url,
+            http_client=client,
+            max_sse_event_size=None,
+            keep_open_on_network_error=True,
         )
         try:
             async with sdk as (answers, outgoing), open_plain_nursery() as nursery:
