@@ -5,6 +5,7 @@ With `mock_clock`, no grace period runs out because the machine is busy.
 
 import json
 import logging
+import math
 import os
 import time
 from contextlib import suppress
@@ -111,9 +112,25 @@ async def test_junk(mock_clock):
         damaged = await call(toolkit, "say", line='{"jsonrpc": "2.0", "id": \x1b')
         assert 'not MCP to its stdout: {"jsonrpc": "2.0", "id": \\x1b' in damaged.reason
         mock_clock.rate = 1000
-        assert "stdout: no answer" in (await call(toolkit, "say", line="no answer")).reason
+        glued = await call(toolkit, "say", line='working...{"jsonrpc": "2.0", "id": 5}')
+        assert "stdout: working..." in glued.reason
         mock_clock.rate = 0
         assert "more than 64 MiB" in (await call(toolkit, "huge")).reason
+
+
+async def test_a_long_call_may_print(mock_clock, caplog):
+    async def outlast():
+        while "Step 1" not in caplog.text:
+            await trio.lowlevel.checkpoint()
+        mock_clock.autojump_threshold = 0
+
+    caplog.set_level(logging.DEBUG, "uaifx.mcp")
+    async with open_server(scripted()) as toolkit, trio.open_nursery() as nursery:
+        nursery.start_soon(outlast)
+        with trio.move_on_after(3600) as patience:
+            await call(toolkit, "say", line="Step 1 of {'steps': 2}")
+        mock_clock.autojump_threshold = math.inf
+    assert patience.cancelled_caught
 
 
 async def test_a_banner_does_not_shorten_the_start_timeout(mock_clock, caplog, tmp_path, nursery):

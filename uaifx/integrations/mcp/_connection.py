@@ -32,7 +32,7 @@ MAX_PAGES = 1000
 MAX_TOOLS = 10_000
 PROGRESS_BUFFER = 256
 JUNK_GRACE = 30.0
-"""Seconds that a request may stay unanswered after junk, which may have been its answer."""
+"""Seconds that a request may stay unanswered after a line that may have held its answer."""
 
 logger = logging.getLogger("uaifx.mcp")
 
@@ -181,7 +181,9 @@ class Connection:
     def _on_junk(self, line: str) -> None:
         """Many servers print a banner or a log line, so only a damaged message fails at once."""
         self._junk = one_line(self.hide(line), 200)
-        logger.debug("The %s %s", self.label, self._junk_problem())
+        logger.debug("The %s wrote to its stdout: %s", self.label, self._junk)
+        if "jsonrpc" not in line:
+            return
         damaged = line.startswith("{") and '"jsonrpc"' in line
         if damaged and not self.started.is_set():
             self._life.cancel()
