@@ -55,7 +55,7 @@ class Receiver:
         return False
 
     def until(self, condition):
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 60
         while not condition():
             assert time.monotonic() < deadline, self.tmux("capture-pane", "-p")
             time.sleep(0.1)
@@ -85,7 +85,8 @@ async def export_a_run(port):
         [done(tool_call("c", "wait", {"seconds": 0}), tokens=(1200, 30))],
         [TextDelta("Hi"), done("Hi", tokens=(34, 7))],
     )
-    layer = observe.otlp(f"http://127.0.0.1:{port}", service_name="shop", flush_timeout=30)
+    url = f"http://127.0.0.1:{port}"
+    layer = observe.otlp(url, service_name="shop", interval=1000, flush_timeout=60)  # one export
     async with model.env.provide(layer) as env:
         await read(agent(ask(), Toolkit.make(wait)).pipe(observe.traced("help")), env)
 

@@ -1,5 +1,6 @@
 """Durable runs against a real Temporal server, with the worker in this process."""
 
+import asyncio
 import random
 import threading
 from collections import Counter
@@ -14,6 +15,7 @@ from tests.integrations.temporal.support import (
     dev_server,
     events_of,
     first,
+    heartbeats,
     histories,
     raw,
     serving,
@@ -85,6 +87,10 @@ async def add(a: int, b: int) -> dict[str, int]:
 
 def adding(id):
     return tool_call(id, "add", {"b": 2, "a": 1})
+
+
+def ends_of(found):
+    return {one.events[-1].WhichOneof("attributes") for one in found}
 
 
 class Tools:
@@ -161,10 +167,15 @@ async def test_the_workers_policy_and_loop_apply(server):
     assert tokens == [trio.lowlevel.current_trio_token()] * 2
 
 
-async def test_a_budget_of_time_stops_a_tool(server):
+async def test_a_budget_of_time_stops_a_tool(server, mock_clock):
+    mock_clock.rate = 1
     tools, scripted = Tools(), ScriptedModel(tool_call("1", "hold"))
-    async with serving(server, scripted.env.with_policy(Budget(seconds=3)), tools.kit) as temporal:
-        state = await (await temporal.start("a", "Go.")).result()
+    env = scripted.env.with_policy(Budget(seconds=150))
+    async with serving(server, env, tools.kit) as temporal:
+        run = await temporal.start("a", "Go.")
+        await tools.running.wait()
+        mock_clock.jump(150)
+        state = await run.result()
     assert (state.outcome, results(state.history)) == ("over_budget", {"1": "interrupted"})
 
 
@@ -243,8 +254,7 @@ async def test_cancelling_a_run_cancels_its_tool(either_server):
     assert [*results(state.history).values()][1:] == ["pending", "interrupted", "cancelled"]
     assert tuple(outputs) == state.history[-1].tool_results
     found = await histories(either_server, run)
-    ends = {one.events[-1].WhichOneof("attributes") for one in found}
-    assert ends == {"workflow_execution_canceled_event_attributes"}
+    assert ends_of(found) == {"workflow_execution_canceled_event_attributes"}
 
 
 async def test_cancelling_a_run_that_no_worker_has_seen(server):
@@ -271,7 +281,8 @@ async def test_cancelling_a_run_stops_its_model(server):
 
 async def test_an_answer_after_a_cancellation_runs_nothing(cramped_server):
     tools = Tools()
-    agents, env = durable("a", REQUEST, tools.kit), ScriptedModel(tool_call("1", "pay")).env
+    env = ScriptedModel(adding("a"), adding("b"), tool_call("1", "pay")).env
+    agents = durable("a", REQUEST, tools.kit)
     async with connected(cramped_server) as temporal:
         async with temporal.serve(agents, env):
             run = await temporal.start("a", "Go.")
@@ -281,8 +292,33 @@ async def test_an_answer_after_a_cancellation_runs_nothing(cramped_server):
             await run.answer(question.approve())
         async with temporal.serve(agents, env):
             state = await run.result()
-    assert (state.outcome, results(state.history)) == ("cancelled", {"1": "pending"})
+            await workflow_closed(cramped_server, run)
+    assert (state.outcome, results(state.history)["1"]) == ("cancelled", "pending")
     assert not tools.effects
+    found = await histories(cramped_server, run)
+    assert len(found) > 3
+    assert ends_of(found) == {"workflow_execution_canceled_event_attributes"}
+
+
+async def test_a_cancellation_during_a_handover_waits_for_the_child(cramped_server, monkeypatch):
+    from uaifx.integrations.temporal import _workflow
+
+    pack, token = _workflow.pack, trio.lowlevel.current_trio_token()
+
+    def cancel_at_the_handover(record):
+        if isinstance(record, _workflow.Progress):
+            monkeypatch.undo()
+            trio.from_thread.run(run.cancel, trio_token=token)
+        return pack(record)
+
+    monkeypatch.setattr(_workflow, "pack", cancel_at_the_handover)
+    async with connected(cramped_server) as temporal:
+        run, env = await temporal.start("a", "Go."), ScriptedModel(tool_call("1", "hold")).env
+        async with temporal.serve(durable("a", REQUEST, Tools().kit), env):
+            assert (await run.result()).outcome == "cancelled"
+            await workflow_closed(cramped_server, run)
+    found = await histories(cramped_server, run)
+    assert ends_of(found) == {"workflow_execution_canceled_event_attributes"}
 
 
 async def test_a_terminated_run_has_a_true_history(either_server):
@@ -298,10 +334,10 @@ async def test_a_terminated_run_has_a_true_history(either_server):
 
 async def test_a_stopping_worker_drains(server):
     tools, scripted = Tools(), ScriptedModel(tool_call("1", "hold"), "Done.")
-    agents = durable("a", REQUEST, tools.kit, lost_after=3)
+    agents = durable("a", REQUEST, tools.kit)
 
     async def release_later():
-        await trio.sleep(4)  # so heartbeats must go on while it drains
+        await heartbeats(server, run, 4)  # they must go on while it drains
         tools.release.set()
 
     async with connected(server) as temporal, trio.open_nursery() as nursery:
@@ -319,7 +355,7 @@ async def test_a_stopping_worker_drains(server):
 async def test_a_worker_that_cannot_wait_reports_its_calls(server, how):
     tools = Tools()
     scripted = ScriptedModel([tool_call("1", "hold"), tool_call("2", "hold_again")], "Done.")
-    agents = durable("a", REQUEST, tools.kit, lost_after=1000)
+    agents = durable("a", REQUEST, tools.kit)
     async with connected(server) as temporal:
         run = await temporal.start("a", "Go.")
         with trio.CancelScope() as scope:
@@ -338,6 +374,11 @@ async def test_a_worker_that_cannot_wait_reports_its_calls(server, how):
             events = await events_of(run)
         assert results((await run.state()).history) == {"1": "interrupted", "2": "released"}
     assert (tools.effects, len(events)) == ({"1": 1, "2": 2}, 4)
+    (history,) = await histories(server, run)
+    silences = [event.activity_task_timed_out_event_attributes for event in history.events]
+    assert not any(
+        one.failure.timeout_failure_info.last_heartbeat_details.payloads for one in silences
+    )
 
 
 async def test_a_call_that_reached_no_worker_still_runs(server):
@@ -352,7 +393,7 @@ async def test_a_call_that_reached_no_worker_still_runs(server):
             return await sdk.workflow_service.poll_activity_task_queue(poll)
 
     tools, env = Tools(), ScriptedModel(tool_call("1", "pay"), "Done.").env
-    agents = durable("a", REQUEST, tools.kit, lost_after=2)
+    agents = durable("a", REQUEST, tools.kit, lost_after=10)
     async with connected(server, task_queue="dropped") as temporal:
         async with temporal.serve(agents, env):
             run = await temporal.start("a", "Go.")
@@ -487,12 +528,12 @@ async def test_500_turns(server):
         durable("a", REQUEST, Toolkit.make(page), max_steps=500),
     )
     async with connected(server) as temporal:
-        run, seen = await temporal.start("a", "Go."), []
-        async with run.follow() as events:
-            async with temporal.serve(agents, scripted.env):
-                seen += [await anext(events) for _ in range(900)]
-            async with temporal.serve(agents, scripted.env):  # which must read it all again
-                seen += [event async for event in events]
+        run = await temporal.start("a", "Go.")
+        async with temporal.serve(agents, scripted.env):
+            await until(lambda: len(scripted.requests) >= 450)  # a follower would slow it by half
+        # The next worker must read it all again.
+        async with temporal.serve(agents, scripted.env), run.follow() as events:
+            seen = [event async for event in events]
     history = events.state.history
     assert (events.state.text, len(scripted.requests)) == ("Read.", 500)
     assert scripted.requests[-1].messages == history[:-1]
@@ -527,18 +568,22 @@ async def test_large_values(server):
 
 
 async def test_a_part_stays_open_as_long_as_its_run(cramped_server):
-    async def open_parts(sdk):
-        query = "WorkflowType = 'uaifx.part' AND ExecutionStatus = 'Running'"
-        return (await sdk.count_workflows(query)).count
+    async def part_that_outlived_a_check(sdk):
+        query = "WorkflowType = 'uaifx.part'"
+        while not (parts := [one.id async for one in sdk.list_workflows(query)]):  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        (part,), pauses = parts, 0
+        async for event in sdk.get_workflow_handle(part).fetch_history_events(wait_new_event=True):
+            if (pauses := pauses + event.HasField("timer_started_event_attributes")) == 2:
+                return part
+        raise AssertionError("The part closed before its run.")
 
     env, prompt = ScriptedModel(tool_call("1", "age")).env, "long " * 100_000
     async with serving(cramped_server, env, Tools().kit) as temporal:
         run = await temporal.start("a", prompt)
-        await trio.sleep(4)  # past its first check
-        assert await with_sdk(cramped_server, open_parts) == 1
+        part = await with_sdk(cramped_server, part_that_outlived_a_check)
         await run.cancel()
-        while await with_sdk(cramped_server, open_parts):  # noqa: ASYNC110
-            await trio.sleep(0.5)
+        await with_sdk(cramped_server, lambda sdk: sdk.get_workflow_handle(part).result())
         assert (await run.result()).history[0] == user(prompt)
 
 

@@ -79,14 +79,15 @@ async def status_of(worker):
 
 async def test_100_runs_outlive_a_killed_worker(fleet):
     async with fleet.connect() as temporal:
-        doomed, survivor = await fleet.add_worker(), await fleet.add_worker()
-        runs = [await temporal.start("shop", f"{n} reserve charge,look_up") for n in range(100)]
-
-        def busy_with(tool):
-            found = fleet.effects().items()
-            return sum(name.endswith(tool) and doomed.pid in pids for name, pids in found)
-
-        await until(lambda: min(busy_with("charge"), busy_with("look_up")) >= 10)
+        prompts = [f"{n} reserve charge,look_up" for n in range(100)]
+        # Temporal may favour either worker, so the doomed one is alone until it holds 20 calls.
+        doomed = await fleet.add_worker()
+        runs = [await temporal.start("shop", prompt) for prompt in prompts[:10]]
+        held = {f"{n}-{tool}" for n in range(10) for tool in ("charge", "look_up")}
+        await until(lambda: held <= fleet.effects().keys())
+        survivor = await fleet.add_worker()
+        runs += [await temporal.start("shop", prompt) for prompt in prompts[10:]]
+        await until(lambda: "99-turn0" in fleet.effects())
         os.kill(doomed.pid, signal.SIGKILL)
         await status_of(doomed)
         earlier = fleet.effects()

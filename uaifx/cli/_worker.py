@@ -41,9 +41,8 @@ def main(args: Namespace, output: Output) -> int:
                     await anext(signals)
                 warn(f"Draining for up to {args.drain:g} s. Ctrl-C stops at once.", output)
         except DurableError as error:
-            raise CommandError(
-                f"{error}. Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE."
-            ) from error
+            advice = "Check TEMPORAL_ADDRESS and the other TEMPORAL_* variables."
+            raise CommandError(f"{error}. {advice}") from error
         return 0
 
     return run_until_signal(work, output)

@@ -67,4 +67,4 @@ async def scripted(ctx: Context) -> LanguageModel:
 
 
 kit = Toolkit.make(reserve, charge, look_up, refund, wait)
-agents = durable("shop", Request(ScriptedModel.model), kit, lost_after=8)
+agents = durable("shop", Request(ScriptedModel.model), kit)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import socket
 import subprocess
 import time
@@ -16,6 +17,7 @@ from uaifx.integrations.temporal import connect, durable
 from uaifx.testing import ScriptedModel
 
 REQUEST = Request(ScriptedModel.model)
+PATIENCE = 280  # seconds, just short of the limit that ends the whole test run
 
 
 def free_port():
@@ -28,30 +30,31 @@ def dev_server(folder, *settings):
     """Gives its address."""
     if not (program := os.environ.get("UAIFX_TEMPORAL")):
         pytest.fail("Set UAIFX_TEMPORAL to the path of the `temporal` program.")
-    port, log = free_port(), folder / "temporal.log"
-    command = [program, *f"server start-dev --headless --ip 127.0.0.1 --port {port}".split()]
-    command += [f"--dynamic-config-value={setting}" for setting in settings]
-    env = {"HOME": str(folder)}
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(command, stdout=output, stderr=output, env=env) as server,
-    ):
-        try:
-            deadline = time.monotonic() + 60
-            while f":{port}" not in log.read_text():
-                if server.poll() is not None or time.monotonic() > deadline:
-                    pytest.fail(f"Temporal did not start:\n{log.read_text()}")
-                time.sleep(0.1)
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.kill()
+    log, env = folder / "temporal.log", {"HOME": str(folder)}
+    for _ in range(3):  # another program may take one of its ports first
+        port, deadline = free_port(), time.monotonic() + 60
+        command = [program, *f"server start-dev --headless --ip 127.0.0.1 --port {port}".split()]
+        command += [f"--dynamic-config-value={setting}" for setting in settings]
+        with (
+            log.open("wb") as output,
+            subprocess.Popen(command, stdout=output, stderr=output, env=env) as server,
+        ):
+            try:
+                while server.poll() is None and time.monotonic() < deadline:
+                    if re.search(rf"Server: +\S+:{port}\b", log.read_text()):
+                        yield f"127.0.0.1:{port}"
+                        return
+                    time.sleep(0.1)
+            finally:
+                server.kill()
+    pytest.fail(f"Temporal did not start:\n{log.read_text()}")
 
 
 @asynccontextmanager
 async def connected(address, **options):
     """A connection with a task queue of its own, and a limit on how long a test may hang."""
     options.setdefault("task_queue", os.urandom(4).hex())
-    with trio.fail_after(240):
+    with trio.fail_after(PATIENCE):
         async with connect(address, **options) as temporal:
             yield temporal
 
@@ -89,7 +92,8 @@ async def with_sdk(address, work):
     from temporalio.client import Client
 
     async def main():
-        return await work(await Client.connect(address))
+        async with asyncio.timeout(PATIENCE):  # Trio cannot cancel this thread
+            return await work(await Client.connect(address))
 
     return await trio.to_thread.run_sync(asyncio.run, main())
 
@@ -101,6 +105,20 @@ async def workflow_closed(address, run):
     async def wait(client):
         with contextlib.suppress(WorkflowFailureError):
             await client.get_workflow_handle(run.id).result()
+
+    await with_sdk(address, wait)
+
+
+async def heartbeats(address, run, count):
+    """Wait until the server has had `count` more heartbeats from the run's one activity."""
+
+    async def wait(client):
+        times = set()
+        while len(times) <= count:
+            described = await client.get_workflow_handle(run.id).describe()
+            (job,) = described.raw_description.pending_activities
+            times.add(job.last_heartbeat_time.ToNanoseconds())
+            await asyncio.sleep(0.1)
 
     await with_sdk(address, wait)
 

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import threading
+import traceback
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,33 @@ async def test_a_failed_or_cancelled_connection_leaves_no_thread(nowhere):
             await trio.sleep_forever()
     assert scope.cancelled_caught
     assert not set(threading.enumerate()) - before
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ("api_key = hidden", "line 2, column 11"),
+        ('address = "127.0.0.1:port"', "invalid port"),
+        ('tls = { client_cert_path = "missing.pem" }', "missing.pem"),
+    ],
+)
+async def test_a_bad_configuration_is_named_but_not_quoted(tmp_path, monkeypatch, lines, cause):
+    pytest.importorskip("temporalio")
+    (tmp_path / "temporal.toml").write_text(f"[profile.default]\n{lines}\n")
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", str(tmp_path / "temporal.toml"))
+    monkeypatch.delenv("TEMPORAL_ADDRESS", raising=False)
+    with pytest.raises(DurableError, match=cause) as raised:
+        async with connect():
+            pass
+    assert "hidden" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_busy_worker_beats_less_often_but_in_time():
+    pytest.importorskip("temporalio")
+    from uaifx.integrations.temporal._worker import seconds_between_beats
+
+    assert [seconds_between_beats(jobs, 20) for jobs in (1, 20, 100, 1000)] == [0.5, 0.5, 2.5, 5]
+    assert seconds_between_beats(1000, 2) == 0.5
 
 
 def replay(text):

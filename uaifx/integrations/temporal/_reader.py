@@ -25,7 +25,7 @@ class Reader:
 
     def __init__(self, service: "Service", run: Address) -> None:
         self.log = Log()
-        self.segment = run
+        self.segments = [run]
         self.size = 0
         """The bytes of the conversation, as JSON."""
         self.lock = trio.Lock()
@@ -33,6 +33,10 @@ class Reader:
         self._facts: deque[Fact] = deque()
         self._token = b""
         self._last_event = 0
+
+    @property
+    def segment(self) -> Address:
+        return self.segments[-1]
 
     @property
     def ended(self) -> bool:
@@ -74,6 +78,7 @@ class Reader:
         events = self.log.apply(fact, body)
         self._facts.popleft()
         if isinstance(fact.what, Address):
-            self.segment, self._token, self._last_event = fact.what, b"", 0
+            self.segments.append(fact.what)
+            self._token, self._last_event = b"", 0
             self._facts.clear()
         return events

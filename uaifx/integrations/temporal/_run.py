@@ -99,9 +99,9 @@ class DurableRun:
 
     async def cancel(self) -> None:
         """Ask the run to stop its model and tools and to end. `result` waits until it has."""
-        await self._service.cancel(self._address)
-        async with self._reader.lock:
-            await self._reader.catch_up()
-            # Only workers pass a cancellation on, and an answer could get there before it.
-            if self._reader.segment != self._address:
-                await self._service.cancel(self._reader.segment)
+        # Only workers pass a cancellation on, and an answer could get there before it. Parents
+        # go first, since one whose child is cancelled before it counts as failed.
+        for segment in self._reader.segments:  # which grows as they are read
+            await self._service.cancel(segment)
+            async with self._reader.lock:
+                await self._reader.catch_up()

@@ -186,7 +186,11 @@ async def open_service(
     address: str | None, task_queue: str, options: dict[str, Any]
 ) -> AsyncIterator[Service]:
     # A key from the environment goes only to the address that is configured beside it.
-    configured = {} if address else ClientConfig.load_client_connect_config()
+    try:
+        configured = {} if address else ClientConfig.load_client_connect_config()
+    except (RuntimeError, OSError) as error:
+        problem, _, _ = str(error).partition("\n")  # the rest quotes the file, which holds keys
+        raise DurableError(f"Cannot read Temporal's configuration: {problem}") from None
     settings: dict[str, Any] = {
         "target_host": address or "localhost:7233",
         "payload_limits": _QUIET,
@@ -196,7 +200,7 @@ async def open_service(
     async with open_asyncio_thread() as thread:
         try:
             client = await thread.run(lambda: Client.connect(**settings))
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             place = settings["target_host"]
             raise Unreachable(f"Cannot connect to Temporal at {place}: {error}") from None
         yield Service(thread, client, task_queue)

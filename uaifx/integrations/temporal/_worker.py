@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import timedelta
@@ -28,6 +28,7 @@ from ._workflow import WORKFLOWS, pack, unpack
 logger = logging.getLogger("uaifx.temporal")
 
 _HEARTBEAT = timedelta(seconds=0.5)  # a cancellation comes as the reply to one
+_BEATS_PER_SECOND = 40  # of all jobs together, since each is a write to Temporal's database
 _REPORTING_SECONDS = 15.0
 
 
@@ -98,8 +99,10 @@ async def _make_worker(
 
 
 def _activities(tasks: TrioTasks, jobs: Jobs) -> list[Callable[..., Any]]:
+    beats: set[asyncio.Task[None]] = set()
+
     async def perform(input: RawValue) -> RawValue:
-        beating = asyncio.create_task(_beat(input))
+        beats.add(beating := asyncio.create_task(_beat(input, beats)))
         try:
             job, token = unpack(input), activity.info().task_token
             assert isinstance(job, Job)
@@ -109,6 +112,7 @@ def _activities(tasks: TrioTasks, jobs: Jobs) -> list[Callable[..., Any]]:
             fault = fault_of(error)
         finally:
             beating.cancel()
+            beats.remove(beating)
         raise ApplicationError(fault.message)  # out here, it has no cause for the SDK to store
 
     @activity.defn(name=TURN_ACTIVITY)
@@ -128,8 +132,13 @@ def _activities(tasks: TrioTasks, jobs: Jobs) -> list[Callable[..., Any]]:
     return [turn, call, check]
 
 
-async def _beat(job: RawValue) -> None:
+async def _beat(job: RawValue, running: Sized) -> None:
     """Each beat has details, since one without would erase the sign that the job has begun."""
+    lost_after = (activity.info().heartbeat_timeout or _HEARTBEAT).total_seconds()
     while True:
-        await asyncio.sleep(_HEARTBEAT.total_seconds())
+        await asyncio.sleep(seconds_between_beats(len(running), lost_after))
         activity.heartbeat(job)
+
+
+def seconds_between_beats(jobs: int, lost_after: float) -> float:
+    return max(_HEARTBEAT.total_seconds(), min(jobs / _BEATS_PER_SECOND, lost_after / 4))

@@ -159,13 +159,21 @@ class RunWorkflow:
     async def _hand_over(self) -> RawValue:
         progress = self._progress
         progress.segment += 1
-        try:
-            result: RawValue = await workflow.execute_child_workflow(
+        starting = asyncio.create_task(
+            workflow.start_child_workflow(
                 records.RUN_WORKFLOW,
                 pack(progress),
                 id=f"{progress.run.id}/{progress.run.run_id}/{progress.segment}",
                 result_type=RawValue,
             )
+        )
+        try:
+            await workflow.wait_condition(starting.done)
+        except asyncio.CancelledError:
+            # Ending now would terminate the child, which then loses the results of its jobs.
+            (await starting).cancel()
+        try:
+            result: RawValue = await starting.result()
         except ChildWorkflowError as error:
             raise error.cause or error from None
         return result
