@@ -137,6 +137,21 @@ async def test_a_default_that_differs_each_time_is_used_as_it_was_approved():
     assert results(state.history) == {"a": question.call.input["key"]}
 
 
+async def test_a_whole_number_is_the_same_with_or_without_a_fraction():
+    @tool(needs_approval=True)
+    async def buy(kilos: float, discount: float = 0) -> float:
+        return kilos - discount
+
+    bank, kit = Bank(tool_call("a", "buy", {"kilos": 2.0})), Toolkit.make(buy)
+    saved = dump_history((await bank.run(kit=kit)).history)
+    answer = questions(load_history(saved))["a"].approve()
+    as_javascript_saves_it = saved.replace("2.0", "2")
+    assert as_javascript_saves_it != saved
+    for history in (saved, as_javascript_saves_it):
+        state = await Bank().run(load_history(history), answer, kit=kit)
+        assert results(state.history) == {"a": 2}
+
+
 async def test_a_rewritten_call_is_asked_about_in_each_form_once():
     @middleware
     async def doubling(ctx: ToolContext, call, next):

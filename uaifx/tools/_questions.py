@@ -74,8 +74,14 @@ def invalid_answer(call: ToolCall, mismatch: SchemaMismatch) -> ToolValidationEr
 
 def fingerprint(call: ToolCall) -> str:
     # Stored approvals hold this, so its form is part of the history format.
-    canonical = json.dumps([call.id, call.name, call.input], sort_keys=True)
+    input = json.loads(json.dumps(call.input), parse_float=_one_spelling)
+    canonical = json.dumps([call.id, call.name, input], sort_keys=True)
     return hashlib.sha256(canonical.encode()).hexdigest()[:32]
+
+
+def _one_spelling(text: str) -> float:
+    """Decoding turns 1 into 1.0, and a history that passes through JavaScript has the reverse."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 class Asked:
