@@ -17,7 +17,6 @@ import trio
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import IncompleteError, ModelConnectionError, ModelError, ModelTimeoutError
 
-_READ_SIZE = 65536
 _MAX_HEAD_BYTES = 100 * 2**10
 # Socket buffers take a body of this size whether or not the server reads it.
 _SMALL_BODY_BYTES = 65536
@@ -49,13 +48,14 @@ class NoReply(ModelConnectionError):
 
 
 class Connection:
-    __slots__ = ("_address", "_http", "_socket", "idle_since", "stream")
+    __slots__ = ("_address", "_http", "_needs_data", "_socket", "idle_since", "stream")
 
     def __init__(self, address: Address, tcp: trio.SocketStream, stream: trio.abc.Stream) -> None:
         self._address = address
         self._socket = tcp.socket
         self.stream = stream
         self._http = h11.Connection(h11.CLIENT, max_incomplete_event_size=_MAX_HEAD_BYTES)
+        self._needs_data = False
         self.idle_since = 0.0
 
     @classmethod
@@ -119,7 +119,7 @@ class Connection:
         try:
             while not isinstance(event := http.next_event(), h11.Response):
                 if event is h11.NEED_DATA:
-                    data = bytes(await self.stream.receive_some(_READ_SIZE))
+                    data = bytes(await self.stream.receive_some())
                     answered = answered or bool(data)
                     http.receive_data(data)
         except _BROKEN as error:
@@ -134,13 +134,15 @@ class Connection:
         pieces: list[bytes | bytearray] = []
         try:
             while http.their_state in (h11.SEND_BODY, h11.ERROR):
+                if self._needs_data:  # kept from the last read, since asking h11 again is dear
+                    if pieces:
+                        break
+                    http.receive_data(bytes(await self.stream.receive_some()))
+                    self._needs_data = False
                 event = http.next_event()
                 if type(event) is h11.Data:
                     pieces.append(event.data)
-                elif event is h11.NEED_DATA:
-                    if pieces:
-                        break
-                    http.receive_data(bytes(await self.stream.receive_some(_READ_SIZE)))
+                self._needs_data = event is h11.NEED_DATA
         except _BROKEN:
             # What came before the fault goes first; h11 raises again on the next read.
             if not pieces:
