@@ -15,6 +15,7 @@ import trio
 
 from uaifx.llm import UnsupportedError
 
+from ._compression import decompressing
 from ._connection import Address, Connection, NoReply, Proxy
 from ._http import Http, HttpRequest, HttpResponse, Timeouts
 from ._proxy import http_proxy, proxy_url
@@ -138,7 +139,7 @@ class _Response:
     ) -> None:
         self.status = head.status_code
         self.headers: Mapping[str, str] = {k.decode(): v.decode("latin-1") for k, v in head.headers}
-        self.read = connection.read
+        self.read = decompressing(connection.read, self.headers.get("content-encoding", ""))
         self._pool = pool
         self._address = address
         self._connection = connection
