@@ -23,6 +23,7 @@ from uaifx.wire import (
     Auth,
     Exchange,
     Http,
+    InFlight,
     Patch,
     Prepared,
     Remote,
@@ -73,6 +74,8 @@ class Client(BaseLanguageModel):
     certificates. `retry` spaces the attempts after a transient failure, as long as no event has
     been delivered; None turns them off. With `restart`, they go on after that, each announced by
     a `TurnReset`. Beyond `max_connections`, requests wait their turn.
+
+    Closing it ends the turns that other tasks have under way with `trio.ClosedResourceError`.
     """
 
     def __init__(
@@ -107,17 +110,21 @@ class Client(BaseLanguageModel):
             open_http, transport, timeouts, ssl_context, limited=bool(max_connections)
         )
         self._http: Http | None = None
+        self._in_flight = InFlight()
 
     async def __aenter__(self) -> Self:
         if self._http is not None:
             raise RuntimeError("This client is open already.")
-        self._http = self._open_http()
+        self._http, self._in_flight.closed = self._open_http(), False
         return self
 
     async def __aexit__(self, *_: object) -> None:
         http, self._http = self._http, None
         if http is not None:
-            await http.aclose()
+            try:
+                await self._in_flight.aclose()
+            finally:
+                await http.aclose()
 
     def prepare(self, request: Request) -> Prepared:
         """What would be sent. It needs no key, and the client need not be open."""
@@ -137,18 +144,21 @@ class Client(BaseLanguageModel):
         prepared = adapter.prepare(request, self._patches)
         delays = iter(self._retry)
         if isinstance(adapter, UnsafeAdapter):
-            return UnsafeTurnStream(adapter, prepared, self._timeouts, delays, self._restart)
+            return UnsafeTurnStream(
+                adapter, prepared, self._timeouts, delays, self._restart, self._in_flight
+            )
         attempt = functools.partial(Exchange, http, adapter, prepared, self._timeouts, self._slots)
-        return TurnStream(prepared, attempt, delays, self._restart)
+        return TurnStream(prepared, attempt, delays, self._restart, self._in_flight)
 
     def remote(self, model: Model, auth: Auth) -> Remote:
         """For calls that are not turns, such as speech, with this client's network settings."""
         if not self._needs_credentials:
             model = attrs.evolve(model, key_required=False)
-        return Remote(model, auth, self._opened, self._timeouts, self._retry)
+        return Remote(model, auth, self._opened, self._timeouts, self._retry, self._in_flight)
 
     def _opened(self) -> Http:
         if self._http is None:
+            self._in_flight.check()
             raise RuntimeError("Open the client first: `async with Client() as client`.")
         return self._http
 

@@ -11,6 +11,7 @@ from ._failures import parse_body, provider_error
 from ._framing import Frame, Framing, ServerSentEvents, check_frame_size
 from ._http import REDACTED, HttpRequest, Timeouts
 from ._http import Http as Http
+from ._in_flight import InFlight as InFlight
 from ._messages import json_object as json_object
 from ._messages import text_field as text_field
 from ._patch import Patch, When

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import trio
 
-from uaifx.llm import Model, ModelError, ModelEvent, ModelTimeoutError
+from uaifx.llm import IncompleteError, Model, ModelError, ModelEvent, ModelTimeoutError
 
 from ._adapter import Adapter
 from ._failures import http_error, request_id_in
@@ -32,6 +32,7 @@ class Exchange:
         "_response",
         "_slots",
         "_stall",
+        "_waiting",
     )
 
     def __init__(
@@ -52,18 +53,22 @@ class Exchange:
         self._reply = Reply(adapter, prepared)
         self._response: HttpResponse | None = None
         self._error: ModelError | None = None
+        self._waiting: trio.CancelScope | None = None
 
     async def receive(self) -> list[ModelEvent]:
         """The next events; none after `TurnComplete`. A fault is raised after those before it."""
         reply = self._reply
-        while self._error is None:
-            if reply.complete:
-                return []
+        while not reply.complete:
+            if self._error is not None:
+                await self.aclose()
+                raise self._error
             if self._slots is not None and not self._has_slot:
                 await self._slots.acquire()  # waiting here is no silence of the server's
                 self._has_slot = True
+                continue
             try:
-                with trio.move_on_after(self._stall) as silence:
+                self._waiting = silence = trio.move_on_after(self._stall)
+                with silence:
                     if (response := self._response) is None:
                         self._response = await self._send()
                         continue
@@ -76,11 +81,20 @@ class Exchange:
                 reply.feed(data)
             except ModelError as error:
                 self._error = self._labelled(error)
+            finally:
+                self._waiting = None
             if reply.complete or self._error is not None:
                 await self.aclose()  # the reader may need a connection before it leaves the block
             if events := reply.take():
                 return events
-        raise self._error
+        return []
+
+    async def abort(self) -> None:
+        self._error = IncompleteError("The turn was aborted.")
+        if self._waiting is None:
+            await self.aclose()
+        else:
+            self._waiting.cancel()  # the reader has the connection, and releases it
 
     async def aclose(self) -> None:
         """Release the connection. It does not raise `Cancelled`, so a finished turn is kept."""

@@ -17,6 +17,7 @@ from ._endpoint import join_url
 from ._exchange import label_error, refusal, release, stalled
 from ._failures import parse_body, request_id_in
 from ._http import Http, HttpRequest, HttpResponse, Timeouts
+from ._in_flight import InFlight
 from ._messages import unexpected
 from ._pool import Pool
 from ._reply import MAX_ERROR_BYTES, MAX_REPLY_BYTES
@@ -85,6 +86,7 @@ class Remote:
     _http: Callable[[], Http] = attrs.field(repr=False)
     _timeouts: Timeouts = attrs.field(repr=False)
     _retry: Iterable[float] = attrs.field(repr=False)
+    _in_flight: InFlight = attrs.field(repr=False)
 
     async def post(
         self,
@@ -151,13 +153,14 @@ class Remote:
         self, attempt: Callable[[], Awaitable[T]], too_late: Callable[[], bool]
     ) -> T:
         delays = iter(self._retry)
-        while True:
-            try:
-                return await attempt()
-            except ModelError as error:
-                if too_late() or (pause := retry_delay(error, delays)) is None:
-                    raise
-            await trio.sleep(pause)
+        with self._in_flight.scope():
+            while True:
+                try:
+                    return await attempt()
+                except ModelError as error:
+                    if too_late() or (pause := retry_delay(error, delays)) is None:
+                        raise
+                await trio.sleep(pause)
 
     async def _authorized(self, path: str, body: bytes, headers: dict[str, str]) -> HttpRequest:
         request = HttpRequest(join_url(self.model.base_url, path), headers, body)

@@ -12,6 +12,7 @@ import trio
 
 from uaifx.llm import IncompleteError, ModelError, ModelEvent, TurnReset
 
+from ._in_flight import InFlight
 from ._prepared import Prepared
 
 MAX_RETRY_AFTER = 60.0
@@ -31,6 +32,10 @@ class Attempt(typing.Protocol):
         """The next events; none after `TurnComplete`."""
         ...
 
+    async def abort(self) -> None:
+        """From another task: make `receive` raise `ModelError`, unless the turn is complete."""
+        ...
+
     async def aclose(self) -> None: ...
 
 
@@ -47,6 +52,7 @@ class TurnStream:
         "_entered",
         "_exchange",
         "_given",
+        "_in_flight",
         "_pause",
         "_ready",
         "_restart",
@@ -59,12 +65,14 @@ class TurnStream:
         attempt: Callable[[], Attempt],
         delays: Iterator[float],
         restart: bool,
+        in_flight: InFlight,
     ) -> None:
         self.prepared = prepared
         """Its `patch_trace` gains the stream patches as they take effect."""
         self._attempt = attempt
         self._delays = delays
         self._restart = restart
+        self._in_flight = in_flight
         self._pause: float | None = None
         self._exchange = attempt()
         self._ready: deque[ModelEvent] = deque()
@@ -73,13 +81,19 @@ class TurnStream:
         self._end: Exception | None = None
 
     async def __aenter__(self) -> Self:
+        self._in_flight.check()
+        self._in_flight.aborts.add(self._abort)
         self._entered = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._end = trio.ClosedResourceError("A stream can only be read inside its `async with`.")
         self._ready.clear()
+        self._in_flight.aborts.discard(self._abort)
         await self._exchange.aclose()
+
+    async def _abort(self) -> None:
+        await self._exchange.abort()
 
     def __aiter__(self) -> Self:
         return self
@@ -109,11 +123,14 @@ class TurnStream:
     async def _receive(self) -> list[ModelEvent]:
         while True:
             if self._pause is not None:
-                await trio.sleep(self._pause)
+                with self._in_flight.scope():
+                    await trio.sleep(self._pause)
+                self._in_flight.check()
                 self._exchange, self._pause, self._given = self._attempt(), None, 0
             try:
                 return await self._exchange.receive()
             except ModelError as error:
+                self._in_flight.check()
                 # A new attempt starts from nothing, and would repeat what the reader has seen.
                 if self._restart or not self._given:
                     self._pause = retry_delay(error, self._delays)

@@ -30,6 +30,7 @@ from uaifx.llm import (
 from ._adapter import Adapter
 from ._exchange import label_error
 from ._http import Timeouts
+from ._in_flight import InFlight
 from ._patch import Patch
 from ._prepared import Prepared
 from ._protocol import Decoder, Protocol, encoded_once
@@ -91,16 +92,18 @@ class UnsafeTurnStream(TurnStream):
         timeouts: Timeouts,
         delays: Iterator[float],
         restart: bool,
+        in_flight: InFlight,
     ) -> None:
         def attempt() -> _Call:
             return _Call(adapter, prepared, timeouts, lambda run: self._nursery.start_soon(run))
 
-        super().__init__(prepared, attempt, delays, restart)
+        super().__init__(prepared, attempt, delays, restart, in_flight)
 
     async def __aenter__(self) -> Self:
+        await super().__aenter__()
         self._stack = AsyncExitStack()
         self._nursery: trio.Nursery = await self._stack.enter_async_context(open_plain_nursery())
-        return await super().__aenter__()
+        return self
 
     async def __aexit__(self, *raised: Any) -> None:
         await super().__aexit__(*raised)
@@ -138,6 +141,9 @@ class _Call:
                 raise self._error
             return []
         raise self._cleaned(ModelTimeoutError(f"The model sent nothing for {self._stall:g} s."))
+
+    async def abort(self) -> None:
+        self._scope.cancel()
 
     async def aclose(self) -> None:
         self._scope.cancel()
