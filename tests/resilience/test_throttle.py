@@ -1,4 +1,5 @@
 import random
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -8,7 +9,8 @@ from tests.support.chat import says
 from tests.support.runs import ask, results, run_agent
 from tests.support.servers import DROP, MemoryServer
 from tests.support.turns import read_turn
-from uaifx import Client, Throttle, Toolkit, TurnComplete, agent_tool, tool_call
+from uaifx import Client, Fallback, Throttle, Toolkit, TurnComplete, agent_tool, tool_call
+from uaifx.llm import BaseLanguageModel
 from uaifx.testing import ScriptedModel
 
 
@@ -105,3 +107,31 @@ def test_a_throttle_outlives_an_event_loop():
 def test_limits_that_cannot_work(limits):
     with pytest.raises(ValueError, match="number"):
         Throttle(**limits)
+
+
+async def test_a_throttle_inside_itself_shares_the_slot(autojump_clock):
+    server, throttle = MemoryServer([3, *says("ok")]), Throttle(concurrency=2)
+    with trio.fail_after(100):
+        async with Client(transport=server) as client, trio.open_nursery() as nursery:
+            stacked = throttle.wrap(Fallback(throttle.wrap(throttle.wrap(client))))
+            for _ in range(5):
+                nursery.start_soon(stacked.generate, server.request())
+    assert [got.time for got in server.received] == [0, 0, 3, 3, 6]
+
+
+async def test_requests_that_share_a_slot_take_turns(autojump_clock):
+    class AsksTwiceFirst(BaseLanguageModel):
+        @asynccontextmanager
+        async def stream(self, request):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(inner.generate, request)
+                nursery.start_soon(inner.generate, request)
+            async with inner.stream(request) as events:
+                yield events
+
+    server, throttle = MemoryServer([3, *says("ok")]), Throttle(concurrency=1)
+    with trio.fail_after(100):
+        async with Client(transport=server) as client:
+            inner = throttle.wrap(client)
+            await throttle.wrap(AsksTwiceFirst()).generate(server.request())
+    assert [got.time for got in server.received] == [0, 3, 6]

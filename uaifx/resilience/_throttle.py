@@ -1,7 +1,8 @@
 """One limit on concurrency and rate, for any number of tasks and models."""
 
 import math
-from contextlib import nullcontext
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import trio
 
@@ -27,11 +28,29 @@ class Throttle:
             raise ValueError("Give concurrency=, requests= or both, as whole numbers from 1 up.")
         if not 0 < per < math.inf:
             raise ValueError(f"per is a number of seconds above 0, not {per}.")
-        self._slots = trio.Semaphore(concurrency) if concurrency else nullcontext()
+        self._slots = trio.Semaphore(concurrency) if concurrency else None
+        self._lent: dict[trio.lowlevel.Task, trio.Semaphore] = {}
         self._window = RateWindow(requests, per) if requests else None
 
     def wrap(self, inner: LanguageModel) -> BaseLanguageModel:
         return _Throttled(checked_model(inner), self)
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        """A request that passes this throttle again, further in, borrows the slot that it holds.
+        Waiting for a second one would deadlock once every slot was held that way."""
+        if (slots := self._slots) is None:
+            yield
+            return
+        holder = task = trio.lowlevel.current_task()
+        while holder not in self._lent and holder.parent_nursery is not None:
+            holder = holder.parent_nursery.parent_task
+        async with self._lent.get(holder, slots):
+            self._lent[task] = trio.Semaphore(1)
+            try:
+                yield
+            finally:
+                del self._lent[task]
 
 
 class _Throttled(Wrapper):
@@ -42,7 +61,7 @@ class _Throttled(Wrapper):
     async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
         # The slot comes first. Requests that had passed the rate could pile up behind the slots,
         # and then start together.
-        async with self._throttle._slots:
+        async with self._throttle._slot():
             if self._throttle._window is not None:
                 await self._throttle._window.wait()
             return await relay.attempt(self._inner, request)
