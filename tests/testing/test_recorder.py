@@ -122,6 +122,26 @@ async def test_no_secret_is_kept(path, reply, monkeypatch):
         assert secret not in kept
 
 
+@pytest.mark.parametrize("password", ["typed-password", "typed-in as a few words", "password"])
+async def test_no_secret_of_a_tool_is_kept(path, password):
+    """Arguments and results travel as JSON inside a JSON string."""
+    given = 'given"quoted\nsecond-line'
+
+    @tool
+    async def log_in(password: str, note: str) -> dict:
+        return {"access_token": "issued-token", "app": {"clientSecret": "camel-case"}, "n": note}
+
+    call = ("1", "log_in", {"password": password, "note": given})
+    for recording in (True, False):
+        server = MemoryServer(calls(call), says("In."))
+        recorder = Recorder(path, transport=server, record=recording, secrets=[given] * recording)
+        async with Client(transport=recorder) as client:
+            state, _ = await run_agent(client, Toolkit.make(log_in), request=ask(api_key=KEY))
+        assert state.text == "In."
+    for secret in ("typed-", "issued-", "camel-", "quoted", "second-line"):
+        assert secret not in path.read_text()
+
+
 async def test_a_key_in_a_header_of_any_name_is_known(path):
     adapter = attrs.evolve(built_in_adapter("openai-compatible"), auth=Auth.header("x-who"))
     recorder = Recorder(path, transport=MemoryServer(says(KEY)), record=True)

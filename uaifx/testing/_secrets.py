@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 import httpx
 
 from uaifx.effect import Secret
-from uaifx.llm import Json, encode_json, names_credential
+from uaifx.llm import Json, decode_json, encode_json, names_credential
 from uaifx.wire import REDACTED
 
 # A shorter key is a stand-in such as "x" or "test", and the same word in a body is no echo of it.
@@ -21,7 +21,7 @@ _MIN_VARIABLE_CHARS = 16
 _VARIABLE = re.compile(r"(^|_)(KEY|KEY_ID|TOKEN|SECRET|PASSWORD)$|BEARER_TOKEN")
 # Narrower than `names_credential`, since a body's "key" or "token" is usually just data.
 _FIELD = re.compile(
-    r"(^|[-_])(authorization|cookie|password|secret)$"
+    r"(^|[-_]|(?-i:(?=[A-Z])))(authorization|cookie|password|secret)$"
     r"|(api|secret|access|subscription)[-_]?key$"
     r"|(^id|access|refresh|session|security|auth|authorization|bearer)[-_]?token$",
     re.IGNORECASE,
@@ -57,8 +57,14 @@ class Secrets:
         self._learn_body(body)
 
     def _learn_body(self, body: bytes) -> None:
-        for field in _credential_fields(body):
-            self._add_credential(field[2].decode(errors="replace"))
+        for field in _JSON_STRING.finditer(body):
+            name = field[1].decode()
+            if not _FIELD.search(name):
+                if rb"\"" in field[2]:  # a tool's arguments and results are JSON in a string
+                    self._learn_body(_unescaped(field[2]).encode())
+            elif (value := _unescaped(field[2])).lower() != name.lower():  # "password" is none
+                self._add(value)
+                self._add_credential(value)
 
     def _add_credential(self, value: str) -> None:
         self._add(value.strip().rpartition(" ")[2])  # without a scheme such as "Bearer"
@@ -68,8 +74,9 @@ class Secrets:
     def _add(self, secret: str, shortest: int = _MIN_KEY_CHARS) -> None:
         if len(secret := secret.strip()) >= shortest:
             in_json = encode_json(secret)[1:-1]
-            in_url = quote(secret, safe="").encode()
-            self._forms |= {secret.encode(), in_json, in_json.replace(b"/", rb"\/"), in_url}
+            in_nested_json = encode_json(in_json.decode())[1:-1]
+            self._forms |= {secret.encode(), in_json, in_json.replace(b"/", rb"\/"), in_nested_json}
+            self._forms.add(quote(secret, safe="").encode())
         elif secret:
             self._short.add(secret.encode())
 
@@ -128,6 +135,13 @@ def without_credentials(url: httpx.URL) -> httpx.URL:
 
 def _is_credential(name: str) -> bool:
     return names_credential(name) or name.lower().endswith("signature")
+
+
+def _unescaped(text: bytes) -> str:
+    try:
+        return str(decode_json(b'"%s"' % text))
+    except ValueError:  # a cut body can end inside an escape or a character
+        return text.decode(errors="replace")
 
 
 def _credential_fields(body: bytes) -> Iterator[re.Match[bytes]]:
