@@ -191,3 +191,8 @@ async def test_metrics():
 
 def test_visible_spells_out_what_a_terminal_would_act_on():
     assert visible("a\x1b[2J\r\n\u202eé\t") == "a\\x1b[2J\n\\u202eé\t"
+
+
+def test_empty_arguments_and_an_empty_result_are_spelled_out():
+    assert event_json(PartComplete(tool_call("1", "f"), 0))["part"]["input"] == {}
+    assert event_json(ToolOutput(Ok(call_id="1", name="f")))["result"]["value"] is None

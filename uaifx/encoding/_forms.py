@@ -18,18 +18,21 @@ from uaifx.llm import (
     MAX_DEPTH,
     Conversation,
     Failure,
+    HostedToolCall,
     IncompleteError,
     Json,
     JsonObject,
     Message,
     Model,
     ModelError,
+    Ok,
     Origin,
     Part,
     PartComplete,
     ReasoningDelta,
     Request,
     TextDelta,
+    ToolCall,
     ToolCallDelta,
     TurnComplete,
     TurnReset,
@@ -209,6 +212,11 @@ def _message_json(message: Message, trusted: bool) -> JsonObject:
 
 def _part_json(part: Part, trusted: bool) -> JsonObject:
     form: JsonObject = to_json(part)
+    # The stored form leaves defaults out, but a client should not have to know them.
+    if isinstance(part, ToolCall | HostedToolCall):
+        form.setdefault("input", part.input)
+    elif isinstance(part, Ok):
+        form.setdefault("value", None)
     if not trusted:
         for one in (form, *form.get("attachments", ())):
             for name in _PRIVATE_IN_PARTS:
