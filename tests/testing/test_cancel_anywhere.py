@@ -26,9 +26,11 @@ from uaifx import (
     Tool,
     ToolCallDelta,
     ToolContext,
+    ToolFailure,
     Toolkit,
     agent,
     assistant,
+    merge,
     model,
     service,
     stream_turn,
@@ -273,6 +275,12 @@ def test_4_a_retry_repeats_output():
     breaks(4, "no TurnReset", scenario, ["All done."])
 
 
+def test_4_an_agent_beside_one_that_fails_is_no_retry():
+    twins = merge(agent(ask()), agent(ask()))
+    report = check_cancel_anywhere(twins, lambda _: "a b c d", seeds=8, upsets=["cut", "reset"])
+    assert report.upsets["cut"] >= 8
+
+
 def test_4_a_call_runs_before_its_turn_has_ended():
     async def scenario(trial):
         async def eager(event):
@@ -315,6 +323,30 @@ def test_5_cancelled_is_swallowed():
         "work swallowed trio.Cancelled, at .*test_cancel_anywhere.py",
         using(careless),
         upsets=["cancel"],
+    )
+
+
+async def translating() -> None:
+    try:
+        await trio.sleep(1)
+    except BaseException as error:
+        raise ToolFailure("It went wrong.") from error
+
+
+async def crashing_in_cleanup() -> None:
+    try:
+        await trio.sleep(1)
+        opened = []
+    finally:
+        opened.clear()
+
+
+@pytest.mark.parametrize(
+    ("handler", "error"), [(translating, "ToolFailure"), (crashing_in_cleanup, "UnboundLocalError")]
+)
+def test_5_another_error_takes_the_place_of_cancelled(handler, error):
+    breaks(
+        5, f"work raised {error}.* in place of trio.Cancelled", using(handler), upsets=["cancel"]
     )
 
 
@@ -412,6 +444,14 @@ def test_a_scenarios_own_assertion_says_how_to_replay_it():
         check_cancel_anywhere(scenario, *REPLIES)
 
 
+def test_an_assertion_in_a_tool_fails_the_check():
+    async def stand_in() -> None:
+        raise AssertionError("overdrawn")
+
+    with pytest.raises(AssertionError, match=r"(?s)overdrawn.*replay="):
+        check_cancel_anywhere(using(stand_in), *REPLIES)
+
+
 async def threading_by_hand() -> None:
     await trio.to_thread.run_sync(time.sleep, 0)
 
@@ -430,6 +470,8 @@ def test_a_check_that_would_prove_nothing_is_refused():
         check_cancel_anywhere(idle)
     with pytest.raises(ValueError, match="not 'cancle'"):
         check_cancel_anywhere(GOOD, upsets=["cancle"])
+    with pytest.raises(ValueError, match="never came to step 9999"):
+        check_cancel_anywhere(GOOD, *REPLIES, replay=(0, "cancel", 9999))
     with pytest.raises(ValueError, match="at least one seed"):
         check_cancel_anywhere(GOOD, seeds=0)
     with pytest.raises(AssertionError, match="no reply for request 2"):

@@ -16,16 +16,18 @@ from uaifx import (
     Env,
     Ok,
     Patch,
+    Request,
     Text,
     Tool,
     ToolContext,
     ToolFailure,
     Usage,
+    agent_tool,
     middleware,
     service,
     tool,
 )
-from uaifx.testing import PromiseBroken
+from uaifx.testing import PromiseBroken, ScriptedModel
 from uaifx.testing.laws import (
     LawBroken,
     check_adapter,
@@ -60,13 +62,23 @@ def fresh():
 
 def test_sound_tools_pass():
     seen = set()
-    check_tool(remember, Env.empty().bind(set).to(seen), examples=3)
-    assert len(seen) > 1
+    arguments = st.sampled_from([{"n": -1}, {"n": 1}, {"n": 2}])
+    check_tool(remember, Env.empty().bind(set).to(seen), arguments=arguments, examples=3)
+    assert seen == {1, 2}
 
     def negate(n: int) -> int:
         return -n
 
     check_tool(tool(negate), examples=5)
+
+
+def test_a_tool_keeps_the_model_that_it_is_given():
+    helper = agent_tool("helper", Request(ScriptedModel.model), description="Helps.")
+    check_tool(helper, lambda: ScriptedModel("Glad to.").env, examples=3)
+
+
+async def stuck() -> None:
+    await trio.sleep_forever()
 
 
 async def crashing(items: list[int]) -> int:
@@ -94,6 +106,7 @@ async def hopeful(ctx: ToolContext, call, next):
     [
         ("valid arguments give.*IndexError", tool(crashing)),
         ("valid arguments give.*output_validation_error", tool(mistyped)),
+        ("valid arguments give.*timeout", tool(stuck, timeout=5)),
         ("idempotent call can be repeated", tool(once, idempotent=True)),
         ("invalid arguments are refused", tool(once).with_middleware(hopeful)),
     ],
@@ -114,19 +127,63 @@ def test_a_tool_and_middleware_are_cancelled_anywhere():
             return await next(call)
         return Ok()
 
-    with pytest.raises(PromiseBroken, match="careless swallowed"):
+    with pytest.raises(PromiseBroken, match="careless swallowed") as caught:
         check_tool(tool(careless))
+    assert "replay=" not in str(caught.value)  # which a law does not take
     with pytest.raises(PromiseBroken, match="muffling swallowed"):
         check_middleware(muffling, examples=10)
+
+
+def test_a_slot_that_a_cancellation_keeps_is_noticed():
+    def one_at_a_time():
+        slots = trio.Semaphore(1)
+
+        @middleware
+        async def careless(ctx: ToolContext, call, next):
+            await slots.acquire()
+            result = await next(call)
+            slots.release()
+            return result
+
+        return careless
+
+    with pytest.raises(PromiseBroken, match=r"(?s)hangs.*slots\.acquire"):
+        check_middleware(one_at_a_time, examples=5)
+
+
+def test_a_crash_is_reported_once_and_not_logged(caplog):
+    with pytest.raises(LawBroken, match="IndexError"):
+        check_tool(tool(crashing), mock_clock=False)
+    assert caplog.records == []
 
 
 def test_only_a_local_tool_can_be_checked():
     with pytest.raises(TypeError, match="Only a local tool"):
         check_tool(Tool.signal("stop"))
+    with pytest.raises(TypeError, match="@middleware"):
+        check_middleware(repeating)
 
 
 async def reading_a_missing_field(ctx: ToolContext, call, next):
     return Ok(call.input["user"])
+
+
+async def trusting_the_model(ctx: ToolContext, call, next):
+    call.input["text"].strip()
+    return await next(call)
+
+
+def caching_by_name():
+    results = {}
+
+    @middleware
+    async def cached(ctx: ToolContext, call, next):
+        result = results.get(call.name) or await next(call)
+        if isinstance(result, Ok) and ctx.tool.idempotent:
+            results[call.name] = result
+        return result
+
+    return cached
 
 
 async def editing(ctx: ToolContext, call, next):
@@ -148,6 +205,8 @@ async def shouting(ctx: ToolContext, call, next):
     ("words", "broken", "transparent"),
     [
         ("does not crash", middleware(reading_a_missing_field), False),
+        ("does not crash", middleware(trusting_the_model), False),
+        ("changes no result", caching_by_name, True),
         ("not edited in place", middleware(editing), False),
         ("at most once", middleware(repeating), False),
         ("stays pending", hopeful, False),

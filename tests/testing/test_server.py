@@ -36,7 +36,7 @@ from uaifx.testing import ScriptedServer
 @pytest.fixture(params=["in memory", "on a socket"])
 def serving(request):
     @asynccontextmanager
-    async def serve(*replies, stall=5):
+    async def serve(*replies, stall=60):
         server, options = (
             ScriptedServer(*replies),
             {"retry": None, "timeouts": Timeouts(stall=stall)},

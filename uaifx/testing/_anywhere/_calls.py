@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import trio
 
-from uaifx.effect import MissingRequirement
+from uaifx.effect import MissingRequirement, leaves
 from uaifx.llm import Failure, ToolCall, ToolResult
 from uaifx.tools import LocalTool, Middleware, Next, ToolContext
 
@@ -43,6 +43,8 @@ class CallWatch:
         self._referee = referee
         self._tasks = tasks
         self.running: list[ToolContext[Any]] = []
+        self.failed_assertions: list[AssertionError] = []
+        """The executor would turn them into results, and the test would pass."""
         self.start_run(())
 
     def start_run(self, services: Iterable[object]) -> None:
@@ -97,15 +99,22 @@ class CallWatch:
         except MissingRequirement as error:
             self._referee.report(6, f"{name} uses a service that it does not declare.", error)
             raise
+        except Exception as error:
+            self.failed_assertions += [e for e in leaves(error) if isinstance(e, AssertionError)]
+            self._check_uncaught(cancellations[earlier:], f"{name} raised {error!r} in place of")
+            raise
         finally:
             self.running = [other for other in self.running if other is not ctx]
-        for cancelled in cancellations[earlier:]:
+        self._check_uncaught(cancellations[earlier:], f"{name} swallowed")
+        return value
+
+    def _check_uncaught(self, cancellations: Iterable[trio.Cancelled], deed: str) -> None:
+        for cancelled in cancellations:
             # A traceback starts at the frame that caught it.
             for frame, line in [*traceback.walk_tb(cancelled.__traceback__)][:1]:
                 if not frame.f_globals.get("__name__", "").startswith(_MAY_PUT_OFF):
                     place = f"{frame.f_code.co_filename}:{line}"
-                    self._referee.report(5, f"{name} swallowed trio.Cancelled, at {place}.")
-        return value
+                    self._referee.report(5, f"{deed} trio.Cancelled, at {place}.")
 
     def _check_context_variables(self, name: str) -> None:
         for variable, value in contextvars.copy_context().items():

@@ -10,11 +10,12 @@ import attrs
 from uaifx.effect import Stream
 
 from .._scripted import ScriptLine
-from ._plan import UPSETS, Moment, Plan
+from ._plan import UPSETS, LawPlan, Moment, Plan
 from ._private import witnessed_calls
 from ._trial import Scenario, Trial
 
 _REAL_SECONDS = 60.0
+_CALM = LawPlan(0)
 
 
 @attrs.frozen
@@ -61,6 +62,7 @@ def check_cancel_anywhere(
         raise ValueError("The check needs at least one seed.")
     if sample is not None and sample < 1:
         raise ValueError(f"sample must be at least 1, not {sample}.")
+    upsets = [upsets] if isinstance(upsets, str) else upsets
     asked = [*upsets, *(replay or ())[1:2]]
     if unknown := [upset for upset in asked if upset not in ("nothing", *UPSETS)]:
         raise ValueError(f"The upsets are {', '.join(UPSETS)}; not {unknown[0]!r}.")
@@ -77,25 +79,34 @@ def check_cancel_anywhere(
 
     with witnessed_calls():
         if replay is not None:
-            perform(Plan._make(replay))
+            moments = perform(plan := Plan._make(replay))
+            if plan.upset != "nothing" and plan.at >= moments[moment := UPSETS[plan.upset][0]]:
+                raise ValueError(f"The run never came to {moment} {plan.at}. Check it afresh.")
             return report
-        for seed in chosen:
-            for plan in _plans(seed, perform(Plan(seed)), sample):
+        for calm in map(Plan, chosen):
+            for plan in _plans(calm, perform(calm), sample):
                 if plan.upset in upsets:
                     perform(plan)
     return report
 
 
-def run_undisturbed(scenario: Scenario) -> None:
-    """One trial, for a law that wants the mock clock and no hang."""
+def run_trial(scenario: Scenario, plan: Plan = _CALM) -> Counter[Moment]:
+    """For a law that wants the mock clock and no hang. The model has no replies."""
+    trial = Trial(plan, ())
     with witnessed_calls():
-        Trial(Plan(0), ())._perform(scenario, _REAL_SECONDS)
+        trial._perform(scenario, _REAL_SECONDS)
+    return trial._referee.moments
 
 
-def _plans(seed: int, moments: Counter[Moment], sample: int | None) -> Iterator[Plan]:
-    """Up to its upset, a trial goes just as the one that `moments` were counted in."""
-    dice = random.Random(seed)
+def run_upset_trials(scenario: Scenario, sample: int | None) -> None:
+    for plan in _plans(_CALM, run_trial(scenario), sample):
+        run_trial(scenario, plan)
+
+
+def _plans(calm: Plan, moments: Counter[Moment], sample: int | None) -> Iterator[Plan]:
+    """Up to its upset, a trial goes just as the `calm` one that `moments` were counted in."""
+    dice = random.Random(calm.seed)
     for upset, (moment, _) in UPSETS.items():
         count = moments[moment]
         for at in sorted(dice.sample(range(count), min(count, sample or count))):
-            yield Plan(seed, upset, at)
+            yield calm._replace(upset=upset, at=at)

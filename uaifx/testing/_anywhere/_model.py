@@ -51,6 +51,8 @@ class Asking:
     events: list[ModelEvent] = attrs.Factory(list)
     turn: Turn | None = None
     failed: bool = False
+    after_failures: list["Asking"] = attrs.Factory(list)
+    """Those that had failed when this one began. It may be a retry of one of them."""
     flood: Iterable[object] = ()
     """While this lasts, the server has more to say."""
 
@@ -75,7 +77,8 @@ class TrialModel(BaseLanguageModel):
             raise StaleModel
         if (key := find_key(request.model)) and len(key.reveal()) >= _MIN_KEY_CHARS:
             self.keys.add(key.reveal())
-        self.askings.append(asking := Asking(request))
+        failures = [earlier for earlier in self.askings if earlier.failed]
+        self.askings.append(asking := Asking(request, after_failures=failures))
         routed = request.evolve(
             model=_MODEL,
             tools=[tool for tool in request.tools if not tool.provider],

@@ -47,13 +47,22 @@ class Plan(NamedTuple):
     def disturbs(self) -> bool:
         return self.has_mishaps or self.upset != "nothing"
 
-    def __str__(self) -> str:
+    @property
+    def deed(self) -> str:
         if self.upset == "nothing":
-            done = "there was no upset"
-        else:
-            moment, words = UPSETS[self.upset]
-            done = f"{words} {moment} {self.at}"
-        return f"With seed {self.seed}, {done}. To see it again, pass replay={(*self,)!r}."
+            return "there was no upset"
+        moment, words = UPSETS[self.upset]
+        return f"{words} {moment} {self.at}"
+
+    def __str__(self) -> str:
+        return f"With seed {self.seed}, {self.deed}. To see it again, pass replay={(*self,)!r}."
+
+
+class LawPlan(Plan):
+    """A law takes no seed and no `replay=`."""
+
+    def __str__(self) -> str:
+        return f"In this trial, {self.deed}."
 
 
 class PromiseBroken(AssertionError):

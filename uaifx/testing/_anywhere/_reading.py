@@ -88,14 +88,10 @@ class Reading:
         if isinstance(event, TurnReset):
             self._hearing = None
         elif source := self._model.source.get(id(event)):
-            if self._hearing not in (None, source) and self._follows(source):
+            if self._hearing is not None and _retries(source, self._hearing):
                 problem = "A turn failed after its output began, and another took its place"
                 self._referee.report(4, f"{problem} with no TurnReset.")
             self._hearing = source
-
-    def _follows(self, source: Asking) -> bool:
-        last = self._hearing
-        return bool(last and last.failed and last.request.messages == source.request.messages)
 
     async def _stall(self, event: object) -> None:
         """Give whoever made `event` endlessly more to say, and see whether they have to wait."""
@@ -167,3 +163,7 @@ class Reading:
         for call in self._calls.handled:
             if call.id in heard - allowed:
                 yield 4, f"The call {call.id} of {call.name} ran, though its turn never finished."
+
+
+def _retries(asking: Asking, earlier: Asking) -> bool:
+    return earlier in asking.after_failures and earlier.request.messages == asking.request.messages

@@ -46,7 +46,7 @@ class Trial:
         self._tasks = TaskWatch(self._referee, self._ending.put)
         self._calls = CallWatch(self._referee, self._tasks)
         self._model = TrialModel(self._referee, replies)
-        self._logs = _Logs()
+        self._logs = Logs()
         self._states: list[object] = []
         self._is_reading = False
         self.model: BaseLanguageModel = self._model
@@ -85,6 +85,8 @@ class Trial:
                 error = raised
             finally:
                 self._is_reading = False
+        if self._calls.failed_assertions:
+            raise self._calls.failed_assertions[0]
         for promise, problem in reading.judge(error, scope, raises, self._logs.lines):
             self._referee.report(promise, problem, error)
         self._states.append(state := reading.events and reading.events.state)
@@ -133,7 +135,7 @@ class Trial:
             self.nursery.cancel_scope.cancel()
 
 
-class _Logs(logging.Handler):
+class Logs(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines: list[str] = []

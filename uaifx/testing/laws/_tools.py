@@ -1,6 +1,8 @@
 """Laws of tools and middleware."""
 
 import copy
+import inspect
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -8,17 +10,16 @@ import attrs
 import trio
 from hypothesis import strategies as st
 
-from uaifx.agents import agent
 from uaifx.effect import Env
-from uaifx.llm import Failure, JsonObject, LanguageModel, Ok, Request, ToolCall, ToolResult
+from uaifx.llm import Failure, JsonObject, Ok, ToolCall, ToolResult
 from uaifx.tools import LocalTool, Middleware, Question, Tool, ToolContext, ToolFailure, Toolkit
 
-from .._anywhere import Trial, check_cancel_anywhere, run_undisturbed
-from .._scripted import ScriptedModel
+from .._anywhere import Logs, Trial, run_trial, run_upset_trials
 from ..strategies import invalid_arguments, valid_arguments
 from ._law import LawBroken, for_all
 
 _EMPTY = Env.empty()
+_TAKES_VALID = "valid arguments give a result or a ToolFailure"
 
 
 def check_tool(
@@ -39,24 +40,28 @@ def check_tool(
         raise TypeError(f"Only a local tool has a handler to check; not {tool!r}.")
     tool = attrs.evolve(tool, needs_approval=False)
     on_mock_clock = tool.is_async if mock_clock is None else mock_clock
-    tried: dict[bool, JsonObject] = {}
+    tried: dict[str, JsonObject] = {}  # by how the call ended
 
     @for_all(examples, input=valid_arguments(tool) if arguments is None else arguments)
     def takes_valid_arguments(input: JsonObject) -> None:
         first, *again = _results(tool, [input] * (1 + tool.idempotent), env, on_mock_clock)
-        _require_handled("valid arguments give a result or a ToolFailure", input, first)
+        _require_handled(_TAKES_VALID, input, first)
         if isinstance(first, Ok) and not all(isinstance(result, Ok) for result in again):
             raise LawBroken("an idempotent call can be repeated", f"{input} then gave {again[0]}")
-        tried[isinstance(first, Ok)] = input
+        tried[_kind(first)] = input
+
+    if tried.keys() == {"timeout"}:
+        raise LawBroken(_TAKES_VALID, f"every input gave a timeout, such as {tried['timeout']}")
 
     @for_all(examples, input=invalid_arguments(tool))
     def refuses_invalid_arguments(input: JsonObject | str) -> None:
         (result,) = _results(tool, [input], env, on_mock_clock)
-        if not (isinstance(result, Failure) and result.kind == "input_validation_error"):
+        if _kind(result) != "input_validation_error":
             raise LawBroken("invalid arguments are refused", f"{input!r} gave {result}")
 
     if on_mock_clock:
-        _cancel_anywhere(lambda: tool, [tried[max(tried)]], env, examples)
+        input = tried.get("ok", next(iter(tried.values())))
+        _cancel_anywhere(lambda: tool, [input], env, examples, runs=1 + tool.idempotent)
 
 
 def check_middleware(
@@ -68,10 +73,13 @@ def check_middleware(
 ) -> None:
     """Wraps a tool that answers, fails, takes its time or suspends, on the mock clock.
 
-    The middleware does not crash or edit a call in place, runs a tool that is not idempotent at
-    most once, leaves a suspended call pending, and passes `check_cancel_anywhere`. If it is
-    `transparent`, it changes no result. For one with state, pass a function that makes it.
+    The middleware does not crash, even on invalid arguments, or edit a call in place. It runs a
+    tool that is not idempotent at most once, leaves a suspended call pending, and still works after
+    it was cancelled anywhere. If it is `transparent`, it changes no result. For one with state,
+    pass a function that makes it.
     """
+    if inspect.iscoroutinefunction(middleware):
+        raise TypeError(f"{middleware!r} is a plain function. Decorate it with @middleware.")
 
     def wrapped(tool: LocalTool[Any]) -> LocalTool[Any]:
         layer = middleware if isinstance(middleware, Middleware) else middleware()
@@ -79,27 +87,39 @@ def check_middleware(
             raise TypeError(f"{layer.name} is typed. Use check_tool(tool.with_middleware(...)).")
         return tool.with_middleware(layer)
 
-    @for_all(examples, input=valid_arguments(_PROBE))
-    def wraps_any_call(input: JsonObject) -> None:
-        runs: list[object] = []
+    several = st.lists(valid_arguments(_PROBE), min_size=1, max_size=3)
+
+    @for_all(examples, inputs=several, idempotent=st.booleans())
+    def wraps_any_calls(inputs: list[JsonObject], idempotent: bool) -> None:
+        runs: Counter[str] = Counter()
 
         async def counted(ctx: ToolContext, **arguments: Any) -> object:
-            runs.append(arguments)
+            runs[ctx.call.id] += 1
             return await _probe(ctx, **arguments)
 
-        (result,) = _results(wrapped(attrs.evolve(_PROBE, handler=counted)), [input], env, True)
-        _require_handled("middleware does not crash", input, result)
-        if len(runs) > 1:
-            law = "a tool that is not idempotent runs at most once"
-            raise LawBroken(law, f"{input} ran it {len(runs)} times")
-        if input["how"] == "suspend":
-            if runs and not (isinstance(result, Failure) and result.kind == "pending"):
-                raise LawBroken("a suspended call stays pending", f"{input} gave {result}")
-        elif transparent and [result] != (plain := _results(_PROBE, [input], _EMPTY, True)):
-            law = "transparent middleware changes no result"
-            raise LawBroken(law, f"{input} gave {result}, not {plain[0]}")
+        probe = attrs.evolve(_PROBE, handler=counted, idempotent=idempotent)
+        for input, result in zip(inputs, _results(wrapped(probe), inputs, env, True), strict=True):
+            _require_handled("middleware does not crash", input, result)
+            if (times := runs[result.call_id]) > 1 and not idempotent:
+                law = "a tool that is not idempotent runs at most once"
+                raise LawBroken(law, f"{input} ran it {times} times")
+            if input["how"] == "suspend":
+                if times and _kind(result) != "pending":
+                    raise LawBroken("a suspended call stays pending", f"{input} gave {result}")
+            elif transparent:
+                (plain,) = _results(_PROBE, [input], _EMPTY, True)
+                if result != (plain := attrs.evolve(plain, call_id=result.call_id)):
+                    law = "transparent middleware changes no result"
+                    raise LawBroken(law, f"{input} gave {result}, not {plain}")
 
-    _cancel_anywhere(lambda: wrapped(_PROBE), [{"how": "wait", "text": "Hi"}] * 2, env, examples)
+    @for_all(examples, input=invalid_arguments(_PROBE))
+    def bears_invalid_arguments(input: JsonObject | str) -> None:
+        (result,) = _results(wrapped(_PROBE), [input], env, True)
+        if _kind(result) != "input_validation_error":
+            _require_handled("middleware does not crash on invalid arguments", input, result)
+
+    waits: list[JsonObject] = [{"how": "wait", "text": "Hi"}] * 2
+    _cancel_anywhere(lambda: wrapped(_PROBE), waits, env, examples, runs=2)
 
 
 async def _probe(
@@ -136,16 +156,20 @@ def _results(
                 pass
         results.extend(events.state)
 
-    run_undisturbed(mocked) if on_mock_clock else trio.run(real)
+    if on_mock_clock:
+        run_trial(mocked)
+    else:
+        with Logs().listening():  # or shrinking would log a traceback for each attempt
+            trio.run(real)
     if (after := [call.input for call in calls]) != inputs:
         raise LawBroken("a call is not edited in place", f"{inputs[0]} became {after[0]}")
     return results
 
 
-def _require_handled(law: str, input: JsonObject, result: ToolResult) -> None:
+def _require_handled(law: str, input: JsonObject | str, result: ToolResult) -> None:
     if isinstance(result, Failure) and (result.exception or "validation" in result.kind):
         why = repr(result.exception or result.reason)
-        raise LawBroken(law, f"{input} gave {result.kind}: {why}") from result.exception
+        raise LawBroken(law, f"{input!r} gave {result.kind}: {why}") from result.exception
 
 
 def _cancel_anywhere(
@@ -153,14 +177,21 @@ def _cancel_anywhere(
     inputs: list[JsonObject],
     env: Env[Any] | Callable[[], Env[Any]],
     sample: int | None,
+    *,
+    runs: int,
 ) -> None:
-    async def scenario(trial: Trial) -> None:
-        task = agent(Request(ScriptedModel.model, prompt="Go."), Toolkit.make(make()))
-        await trial.run(task, _made(env).bind(LanguageModel).to(trial.model))
+    """A second run hangs on whatever an upset first one did not release."""
 
-    # What goes wrong with the model's reply never reaches a tool.
-    upsets, calls = ("cancel", "stop", "raise", "stall", "fail"), _calls(make(), inputs)
-    check_cancel_anywhere(scenario, calls, "Done.", seeds=1, upsets=upsets, sample=sample)
+    async def scenario(trial: Trial) -> None:
+        tool, services = make(), _made(env)
+        for _ in range(runs):
+            await trial.run(Toolkit.make(tool).run(_calls(tool, inputs)), services)
+
+    run_upset_trials(scenario, sample)
+
+
+def _kind(result: ToolResult) -> str:
+    return result.kind if isinstance(result, Failure) else "ok"
 
 
 def _calls(tool: LocalTool[Any], inputs: list[Any]) -> list[ToolCall]:
