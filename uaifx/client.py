@@ -16,6 +16,7 @@ from uaifx.llm import (
     Model,
     Request,
     UnsupportedError,
+    check_request,
 )
 from uaifx.providers import PROVIDERS, built_in_adapter, provider_defaults
 from uaifx.wire import (
@@ -53,6 +54,8 @@ def model(
 
     The key defaults to that provider's usual environment variable, and never to another's.
     """
+    if not isinstance(name, str):
+        raise TypeError(f'A model is named "provider:id", not by a {type(name).__name__}.')
     provider, _, id = map(str.strip, name.partition(":"))
     if provider not in PROVIDERS or not id:
         raise UnsupportedError(
@@ -128,6 +131,7 @@ class Client(BaseLanguageModel):
 
     def prepare(self, request: Request) -> Prepared:
         """What would be sent. It needs no key, and the client need not be open."""
+        check_request(request)
         return self._adapter(request.model).prepare(request, self._patches)
 
     def stream(self, request: Request) -> TurnStream:
@@ -135,6 +139,7 @@ class Client(BaseLanguageModel):
 
         Leaving the block early, in any way, closes the connection and so stops the model.
         """
+        check_request(request)
         http = self._opened()
         adapter = self._adapter(request.model)
         if not (self._needs_credentials or isinstance(adapter, UnsafeAdapter)):

@@ -25,6 +25,7 @@ from uaifx.llm import (
     Turn,
     UnsupportedError,
     Usage,
+    check_request,
     complete_turn,
     decode_json,
     encode_json,
@@ -110,6 +111,7 @@ def generate_structured(
     request: Request, kind: TypeForm[T], *, mode: Mode = "auto", repairs: int = 2
 ) -> Effect[Structured[T], LanguageModel]:
     """`generate_as`, with the attempts and their usage beside the value."""
+    check_request(request)
     if repairs < 0:
         raise ValueError(f"repairs must be at least 0, not {repairs}.")
     shape, request = _Shape(kind), _without_local_tools(request)

@@ -90,6 +90,8 @@ def agent(
         raise TypeError("inbox= takes the receiving end of trio.open_memory_channel(...).")
     if not isinstance(toolkit, Toolkit):
         raise TypeError("agent takes a Toolkit, as in agent(request, Toolkit.make(my_tool)).")
+    if max_steps is None or concurrency is None:
+        raise TypeError("max_steps and concurrency are always limited. Give a number, not None.")
     suspended = suspended_round(request.messages)
     if max_steps < (0 if suspended else 1) or concurrency < 1:
         raise ValueError("max_steps and concurrency must be at least 1.")

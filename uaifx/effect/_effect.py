@@ -57,6 +57,8 @@ class Effect(Generic[Result, Needs]):
         """Run again, in a fresh scope, after each delay. The last attempt's error is raised."""
         if not isinstance(schedule, Iterable):
             raise TypeError("retry takes a Schedule, as in Schedule.fixed(1).take(3).")
+        if not all(isinstance(kind, type) for kind in (on if isinstance(on, tuple) else (on,))):
+            raise TypeError("on= takes an exception class, or a tuple of them.")
 
         async def run(env: Env[Needs]) -> Result:
             for delay in schedule:
@@ -163,7 +165,8 @@ def _requirements_of(effects: tuple[Effect[Any, Any], ...]) -> Requirements:
     for one in effects:
         if not isinstance(one, Effect):
             raise TypeError(
-                f"Expected an Effect, not a {type(one).__name__}. Unpack a list with *, and make "
-                "an effect of a stream with drain() or collect()."
+                f"Expected an Effect, not a {type(one).__name__}. Call an @effect function to make "
+                "one. Unpack a list with *, and make an effect of a stream with drain() or "
+                "collect()."
             )
     return Requirements.union(one.requires for one in effects)

@@ -55,7 +55,9 @@ class Env(Generic[P]):
 
         They are released in reverse order, also when the block is cancelled.
         """
-        layer.requires.check(self)
+        from ._layer import requirements_of  # which imports this module
+
+        requirements_of(layer).check(self)
         return layer._open(self)
 
     def with_policy(self, rule: Policy) -> "Env[P]":

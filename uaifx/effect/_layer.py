@@ -39,11 +39,11 @@ class Layer(Generic[Provides, Needs]):
 
     def then(self: "Layer[A, R]", other: "Layer[B, A | R]") -> "Layer[A | B, R]":
         """Both layers, where `other` may use what this one provides."""
-        return self._before(other, self.requires | other.requires.without(self.provides))
+        return self._before(other, self.requires | requirements_of(other).without(self.provides))
 
     def merge(self: "Layer[A, R]", other: "Layer[B, R2]") -> "Layer[A | B, R | R2]":
         """Both layers, with the requirements of both."""
-        return self._before(other, self.requires | other.requires)
+        return self._before(other, self.requires | requirements_of(other))
 
     def _before(self, other: "Layer[Any, Any]", requires: Requirements) -> "Layer[Any, Any]":
         @asynccontextmanager
@@ -52,6 +52,14 @@ class Layer(Generic[Provides, Needs]):
                 yield both
 
         return Layer(self.provides | other.provides, requires, open_both)
+
+
+def requirements_of(layer: Layer[Any, Any]) -> Requirements:
+    if not isinstance(layer, Layer):
+        raise TypeError(
+            f"Expected a Layer, not a {type(layer).__name__}. Call a @layer function to make one."
+        )
+    return layer.requires
 
 
 @overload

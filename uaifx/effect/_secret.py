@@ -7,6 +7,8 @@ class Secret:
     __slots__ = ("_value",)
 
     def __init__(self, value: str) -> None:
+        if not isinstance(value, str):  # such as the None of an unset variable
+            raise TypeError(f"A Secret holds a str, not a {type(value).__name__}.")
         self._value = value
 
     def reveal(self) -> str:

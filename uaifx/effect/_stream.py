@@ -54,6 +54,7 @@ class Stream(Generic[Event, Needs, State]):
 
     def map(self, function: Callable[[Event], B]) -> "Stream[B, Needs, State]":
         """Each event as `function` returns it."""
+        _check_sync(function, "map")
 
         async def pull(source: Events[Event, State]) -> B:
             return function(await anext(source))
@@ -68,6 +69,7 @@ class Stream(Generic[Event, Needs, State]):
     def filter(self, keep: Callable[[Event], object]) -> "Stream[Event, Needs, State]": ...
     def filter(self, keep: Callable[[Event], object]) -> "Stream[Any, Needs, State]":
         """Only the events for which `keep` is true. A type guard narrows their type."""
+        _check_sync(keep, "filter")
 
         async def pull(source: Events[Event, State]) -> Event:
             while not keep(event := await anext(source)):
@@ -131,6 +133,11 @@ class Stream(Generic[Event, Needs, State]):
                 yield _Derived(functools.partial(pull, source), lambda: source.state)
 
         return Stream(self.requires, open_derived)
+
+
+def _check_sync(function: object, operator: str) -> None:
+    if inspect.iscoroutinefunction(function):  # its coroutine would pass for a true result
+        raise TypeError(f"{operator} takes a sync function. To await, write a @stream.")
 
 
 class _Derived(Events[A, S]):

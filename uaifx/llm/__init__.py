@@ -65,6 +65,7 @@ from ._request import (
     ToolChoice,
     ToolDescriptor,
 )
+from ._request import check_request as check_request
 from ._storage import StorageError, dump_history, from_json, load_history, to_json
 from ._storage import open_document as open_document
 from ._turn import Finish, Turn, Usage

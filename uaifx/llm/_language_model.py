@@ -10,7 +10,7 @@ from uaifx.effect import Emit, Env, Events, Requirements, Stream, open_producer,
 from ._conversation import Conversation
 from ._errors import IncompleteError
 from ._events import ModelEvent, TurnComplete
-from ._request import Request
+from ._request import Request, check_request
 from ._turn import Turn
 
 
@@ -54,6 +54,7 @@ _NEEDS_MODEL = Requirements([LanguageModel], "stream_turn")
 
 def stream_turn(request: Request) -> Stream[ModelEvent, LanguageModel, Conversation]:
     """One turn as a `Stream`. Its state is the `Conversation` that folds it."""
+    check_request(request)
 
     def open_turn(
         env: Env[LanguageModel],

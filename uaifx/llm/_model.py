@@ -56,6 +56,10 @@ class Model:
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.api_key, Secret | None):  # anything else would show in the repr
             raise TypeError(f"api_key cannot be a {type(self.api_key).__name__}.")
+        if not isinstance(self.limits, Limits):
+            raise TypeError("limits= takes a value such as Limits(output_tokens=4096).")
+        if not isinstance(self.capabilities, Capabilities):
+            raise TypeError("capabilities= takes a value such as Capabilities(images=False).")
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.id}"

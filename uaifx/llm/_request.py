@@ -109,6 +109,14 @@ def _one_of(words: Any, other: type, advice: str) -> Any:
     return check
 
 
+def _optional(kinds: type | tuple[type, ...], wanted: str) -> Any:
+    def check(_request: object, field: "attrs.Attribute[Any]", value: object) -> None:
+        if value is not None and not isinstance(value, kinds):
+            raise TypeError(f"{field.name} takes {wanted}, not a {type(value).__name__}.")
+
+    return check
+
+
 @attrs.frozen(init=False)
 class Request:
     """What to ask of which model. `prompt=` appends a user message to `messages`.
@@ -125,15 +133,22 @@ class Request:
         default=None, validator=_one_of(("auto", "none", "required"), ForceTool, "ForceTool(name)")
     )
     parallel_tool_calls: bool | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
+    max_tokens: int | None = attrs.field(default=None, validator=_optional(int, "a whole number"))
+    temperature: float | None = attrs.field(
+        default=None, validator=_optional((int, float), "a number")
+    )
+    top_p: float | None = attrs.field(default=None, validator=_optional((int, float), "a number"))
     stop: tuple[str, ...] = attrs.field(default=(), converter=_as_stop)
     reasoning: Effort | int | None = attrs.field(
         default=None,
         validator=_one_of(Effort.__args__, int, "a number of tokens"),  # type: ignore[attr-defined]
     )
-    output_schema: OutputSchema | None = None
+    output_schema: OutputSchema | None = attrs.field(
+        default=None,
+        validator=_optional(
+            OutputSchema, "OutputSchema(name, schema), which generate_as makes from a type"
+        ),
+    )
     provider_options: Mapping[str, JsonObject] = attrs.field(factory=dict, hash=False, repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
 
@@ -156,3 +171,10 @@ class Request:
     def evolve(self, *, model: Model | None = None, **changes: Unpack[RequestOptions]) -> "Request":
         """A copy with other values. `prompt=` adds a message; it does not replace the last one."""
         return attrs.evolve(self, model=model or self.model, **changes)  # type: ignore[misc]
+
+
+def check_request(request: Request) -> None:
+    if not isinstance(request, Request):
+        raise TypeError(
+            f"Expected a Request, as in Request(model, prompt=...); not a {type(request).__name__}."
+        )

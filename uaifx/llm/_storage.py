@@ -62,8 +62,12 @@ def load_history(document: str | bytes) -> tuple[Message, ...]:
 
 def open_document(document: str | bytes, format: str, newest: int) -> dict[str, Json]:
     """Parse a stored document, and check its `format` and `version` fields."""
+    if not isinstance(document, str | bytes | bytearray | memoryview):
+        raise TypeError(
+            f"Give the text or bytes of the {format} document, not a {type(document).__name__}."
+        )
     try:
-        text = document if isinstance(document, str) else document.decode()
+        text = document if isinstance(document, str) else str(document, "utf-8")
         data = decode_json(text.removeprefix("\N{BYTE ORDER MARK}"))
     except ValueError as error:
         raise StorageError(f"A {format} document is UTF-8 JSON, and this is not: {error}") from None

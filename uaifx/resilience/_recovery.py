@@ -16,6 +16,7 @@ from uaifx.llm import (
     ModelEvent,
     Request,
     TurnComplete,
+    check_request,
     names_credential,
 )
 from uaifx.wire import retry_delay
@@ -38,10 +39,13 @@ class Route(BaseLanguageModel):
         self, inner: LanguageModel, to: Model, *, adjust: Callable[[Request], Request] | None = None
     ) -> None:
         self._inner = checked_model(inner)
+        if not isinstance(to, Model):
+            raise TypeError(f'Expected model("provider:id"), not a {type(to).__name__}.')
         self._to = to
         self._adjust = adjust
 
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
+        check_request(request)
         same_server = request.model.base_url == self._to.base_url
         headers = {
             name: value
@@ -68,7 +72,7 @@ class Fallback(Wrapper):
         restart: bool = False,
     ) -> None:
         self._models = [
-            checked_model(Route(first, one) if isinstance(one, Model) else one)
+            checked_model(Route(first, one) if isinstance(one, Model | str) else one)
             for one in (checked_model(first), *alternatives)
         ]
         self._on = frozenset(on)

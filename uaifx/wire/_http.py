@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
-from attrs.validators import gt
 
 from uaifx.effect import Secret
 from uaifx.llm import InvalidRequestError, names_credential
@@ -18,12 +17,19 @@ _TRANSPORT_HEADERS = frozenset(["content-length", "transfer-encoding", "upgrade"
 REDACTED = "<redacted>"
 
 
+def _check_seconds(_timeouts: object, field: "attrs.Attribute[float]", value: float) -> None:
+    if not isinstance(value, int | float):
+        raise TypeError(f"{field.name} is a number of seconds, or math.inf for no timeout.")
+    if not value > 0:
+        raise ValueError(f"{field.name} must be above 0, not {value}.")
+
+
 @attrs.frozen(kw_only=True)
 class Timeouts:
     """Seconds. `stall` is the longest silence from the server, which may be thinking."""
 
-    connect: float = attrs.field(default=10.0, validator=gt(0))
-    stall: float = attrs.field(default=600.0, validator=gt(0))
+    connect: float = attrs.field(default=10.0, validator=_check_seconds)
+    stall: float = attrs.field(default=600.0, validator=_check_seconds)
 
 
 @attrs.frozen(repr=False)
