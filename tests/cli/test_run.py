@@ -5,7 +5,7 @@ import sys
 import pytest
 import trio
 
-from tests.cli.harness import at, saved, uaifx
+from tests.cli.harness import at, finish, saved, start, uaifx
 from tests.support.chat import DONE, calls, delta, says
 from tests.support.servers import DROP, refusal, socket_server
 from uaifx import dump_history, user
@@ -168,6 +168,29 @@ async def test_a_damaged_history_is_left_alone(project):
     (project / "h.json").write_text('{"format": ')
     assert "unchanged" in (await uaifx("run", "Go", "--history", "h.json")).error
     assert (project / "h.json").read_text() == '{"format": '
+
+
+async def test_two_commands_that_save_at_once_lose_neither_conversation(project):
+    (project / "late.py").write_text(
+        "from kit import *\n"
+        "def replace(*paths, replace=os.replace):\n"
+        "    pathlib.Path('saving').touch()\n"
+        "    while os.path.exists('saving'): time.sleep(0.01)\n"
+        "    replace(*paths)\n"
+        "os.replace = replace"
+    )
+    async with socket_server(says("one"), says("two")) as server:
+        args = ["run", "Go", *at(server), "--history", "h.json"]
+        first = start([*args, "--tools", "late:echo"], [os.devnull] * 3)
+        with trio.fail_after(30):
+            while not (project / "saving").exists():  # noqa: ASYNC110
+                await trio.sleep(0.01)
+        second = await uaifx(*args)
+        (project / "saving").unlink()
+        assert await finish(first) == 0
+    [spare] = project.glob("h.json.*")
+    assert spare.name in second.err
+    assert (saved()[-1].text, saved(spare)[-1].text) == ("one", "two")
 
 
 async def test_a_history_that_changed_meanwhile_is_left_alone(project):

@@ -4,7 +4,7 @@ import codecs
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from uaifx.llm import Message, StorageError, dump_history, load_history
@@ -20,6 +20,7 @@ class HistoryFile:
 
     def __init__(self, name: str, *, read_only: bool = False) -> None:
         self._path = Path(os.path.realpath(os.path.expanduser(name)))  # a link stays a link
+        self._is_claimed = False
         try:
             if self._path.exists() and not self._path.is_file():
                 raise UsageError(f"--history {name!r} is not a regular file. Name a file.")
@@ -52,16 +53,14 @@ class HistoryFile:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keep other processes from resuming it, which would run its approved calls twice."""
-        with self._path.open("rb") as file:
-            try:
-                if os.name == "posix":
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                is_free = self._read() == self._known
-            except BlockingIOError:
-                is_free = False
-            if not is_free:
+        with _locking(self._path, required=True) as is_free:
+            if not is_free or self._read() != self._known:
                 raise UsageError(f"Another command is using {self._path}. Try again after it.")
-            yield
+            self._is_claimed = True
+            try:
+                yield
+            finally:
+                self._is_claimed = False
 
     def save(self, history: Sequence[Message]) -> None:
         """Replace the file in one step, with one that only its owner can read."""
@@ -72,13 +71,14 @@ class HistoryFile:
                 file.write(data)
                 file.flush()
                 os.fsync(fd)
-            if self._read() not in (self._known, b""):
-                self._path, self._known = Path(spare), data
-                raise CommandError(
-                    f"Something else changed {path} meanwhile, so it was left alone. "
-                    f"This conversation is in {spare}; pass that to --history."
-                )
-            os.replace(spare, path)
+            with nullcontext(True) if self._is_claimed else _locking(path) as is_free:
+                if not is_free or self._read() not in (self._known, b""):
+                    self._path, self._known = Path(spare), data
+                    raise CommandError(
+                        f"Something else changed or is using {path}, so it was left alone. "
+                        f"This conversation is in {spare}; pass that to --history."
+                    )
+                os.replace(spare, path)
         except OSError as error:
             if spare is not None:
                 with suppress(OSError):
@@ -94,3 +94,21 @@ class HistoryFile:
             return self._path.read_bytes()
         except FileNotFoundError:
             return b""
+
+
+@contextmanager
+def _locking(path: Path, *, required: bool = False) -> Iterator[bool]:
+    """Gives False if another process has the lock. A missing file is made, and left blank."""
+    if os.name != "posix":
+        yield True
+        return
+    with open(os.open(path, os.O_RDONLY | os.O_CREAT, 0o600), "rb") as file:
+        is_free = True
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            is_free = False
+        except OSError:  # the file system has no such locks
+            if required:
+                raise
+        yield is_free
