@@ -24,7 +24,7 @@ _forks.set_forkserver_preload(
 )
 
 KIT = '''
-import dataclasses, datetime, os, pathlib, time
+import dataclasses, datetime, os, pathlib, signal, time
 import trio
 from uaifx import *
 
@@ -81,8 +81,17 @@ async def wait(ctx: ToolContext) -> None:
 
 @tool
 async def block() -> None:
+    """Never yields. It says when a first Ctrl-C was received, and makes that seem long ago."""
+    heard, receive = [], signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, lambda *args: heard.append(receive(*args)))
     os.write(2, b"blocking now")
-    time.sleep(600)
+    while not heard:
+        time.sleep(0.01)
+    signal.signal(signal.SIGINT, receive)
+    time.monotonic = lambda now=time.monotonic: now() + 1
+    os.write(2, b"still blocking")
+    while True:  # one long sleep would sit on a signal that came just before it
+        time.sleep(0.01)
 
 @tool(needs_approval=True)
 async def pay(to: str) -> str:

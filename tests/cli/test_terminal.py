@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import termios
 from contextlib import asynccontextmanager
 
 import pytest
@@ -25,6 +26,13 @@ async def piped(*args):
             yield Reader(pipe.fileno()), pipe, process
         finally:
             process.kill()
+
+
+async def editor_of(process):
+    threads = await trio.Path(f"/proc/{process.pid}/task").glob("*/children")
+    if not (children := "".join([await one.read_text() for one in threads])):
+        pytest.skip("needs /proc")
+    return int(children)
 
 
 async def test_ctrl_c_in_chat_stops_the_turn_and_keeps_the_conversation():
@@ -64,7 +72,7 @@ async def test_ctrl_c_in_run_on_a_narrow_terminal_without_colour():
             tty.type(CTRL_C)
             await tty.expect("Stopped by SIGINT")
     assert not re.search(rb"Traceback|still waiting|\x1b\[3\dm", tty.seen)
-    assert tty.seen.rfind(b"\x1b[?25h") > tty.seen.rfind(b"\x1b[?25l")  # the cursor is back
+    assert b"\x1b[?25l" not in tty.seen  # after Ctrl-Z, the shell would have no cursor
 
 
 async def test_ctrl_c_again_reaches_a_tool_that_blocks_the_loop():
@@ -73,7 +81,7 @@ async def test_ctrl_c_again_reaches_a_tool_that_blocks_the_loop():
         async with terminal(*args, status=130) as (tty, _):
             await tty.expect("blocking now")
             tty.type(CTRL_C)
-            await trio.sleep(0.5)
+            await tty.expect("still blocking")
             tty.type(CTRL_C)
     assert saved()[-1].tool_results[0].kind == "interrupted"
 
@@ -84,6 +92,64 @@ async def test_sigterm_at_the_prompt_restores_the_terminal(project):
         await tty.expect("> ")
         process.terminate()
     assert (project / "released").exists()
+
+
+async def test_the_terminal_is_restored_even_if_the_editor_gets_no_time_to():
+    async with terminal("chat", "--model", "vllm:unused", status=143) as (tty, process):
+        await tty.expect("> ")
+        os.kill(await editor_of(process), signal.SIGSTOP)
+        process.terminate()
+        await tty.expect("Stopped by SIGTERM")
+    assert tty.seen.rfind(b"\x1b[?2004l") >= tty.seen.rfind(b"\x1b[?2004h")  # paste markers
+
+
+async def test_the_line_can_still_be_edited_after_ctrl_z_and_fg():
+    async with (
+        socket_server(says("Done.")) as server,
+        terminal("chat", *at(server), "--history", "h.json") as (tty, process),
+    ):
+        await tty.expect("> ")
+        tty.type("ne")
+        await tty.expect("ne")
+        mode = termios.tcgetattr(tty.fd)
+        mode[3] |= termios.ICANON | termios.ECHO
+        termios.tcsetattr(tty.fd, termios.TCSANOW, mode)  # as a shell leaves it for `fg`
+        os.killpg(process.pid, signal.SIGCONT)
+        await tty.expect("> ne")
+        tty.type(f"{CTRL_A}o\r")
+        await tty.expect("Done.")
+        await tty.expect("> ")
+        tty.type(CTRL_D)  # which leaves only on an empty line
+    assert saved()[0].text == "one"
+
+
+@pytest.mark.parametrize("errors", ["strict", "surrogateescape"])  # it depends on the locale
+async def test_a_line_in_another_encoding_is_refused_and_the_chat_goes_on(errors):
+    env = {"PYTHONIOENCODING": f"utf-8:{errors}", "LC_ALL": "C.UTF-8"}
+    async with socket_server() as server, terminal("chat", *at(server), env=env) as (tty, _):
+        await tty.expect("> ")
+        os.write(tty.fd, b"\x1b[200~caf\xe9 noir\x1b[201~\r")
+        await tty.expect("not utf-8 text")
+        await tty.expect("> ")
+        tty.type(CTRL_D)
+
+
+async def test_the_last_words_wait_for_a_late_thread(project):
+    (project / "late.py").write_text(
+        "from kit import *\n"
+        "from uaifx.cli import _main, _output\n"
+        "_main._LAST_WORDS_SECONDS, write = 0.001, _output._write_all\n"
+        "_output._write_all = lambda *args: (time.sleep(0.05), write(*args))\n"
+    )
+    async with (
+        socket_server(calls(("1", "wait", {}))) as server,
+        piped("run", "Go", *at(server), "--tools", "late:wait", "--json") as (reader, _, process),
+    ):
+        await reader.expect("still waiting")
+        process.terminate()
+        assert await finish(process) == 143
+        assert (project / "stderr").read_text() == "uaifx: Stopped by SIGTERM.\n"
+        await reader.expect('"outcome":"cancelled"')
 
 
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -129,10 +195,7 @@ async def test_ctrl_c_together_with_the_editors_tick_only_discards_the_line():
         await tty.expect("> ")
         tty.type("a")
         await tty.expect("a")
-        threads = await trio.Path(f"/proc/{process.pid}/task").glob("*/children")
-        if not (children := "".join([await one.read_text() for one in threads])):
-            pytest.skip("needs /proc")
-        editor = int(children)
+        editor = await editor_of(process)
         for signum in (signal.SIGSTOP, signal.SIGINT, signal.SIGALRM, signal.SIGCONT):
             os.kill(editor, signum)
         await tty.expect("> ")

@@ -10,13 +10,18 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import TextIO, TypeAlias, cast
 
 import trio
 
 from ._errors import UsageError
 from ._output import Output
+from ._signals import ignoring_ctrl_c
 
+if os.name == "posix":
+    from . import _keyboard
+
+_PASTE_MARKERS_OFF = "\x1b[?2004l"
 MAX_PROMPT_CHARS = 16_000_000
 
 ReadLine: TypeAlias = Callable[[], Awaitable[str | None]]
@@ -38,7 +43,7 @@ def read_prompt(argument: str, command: str) -> str:
 @asynccontextmanager
 async def open_lines(output: Output) -> AsyncIterator[ReadLine]:
     if os.isatty(0) and output.stderr.isatty() and importlib.util.find_spec("readline"):
-        async with _open_editor() as edit:
+        async with _open_editor(output) as edit:
             yield edit
         return
     stdin = _open_stdin()  # never closed: that would wait for an abandoned read
@@ -70,35 +75,41 @@ def _checked(read: Callable[[int], str]) -> str:
 
 
 @asynccontextmanager
-async def _open_editor() -> AsyncIterator[ReadLine]:
+async def _open_editor(output: Output) -> AsyncIterator[ReadLine]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         script = Path(__file__).with_name("_line_editor.py")
-        process = await trio.lowlevel.open_process(
-            [sys.executable, "-P", script, str(theirs.fileno())],
-            stdout=2,  # where readline draws
-            stderr=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-        )
+        with ignoring_ctrl_c():  # it inherits this, or an early one would end it as it starts
+            process = await trio.lowlevel.open_process(
+                [sys.executable, "-P", script, str(theirs.fileno())],
+                stdout=2,  # where readline draws
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
         theirs.close()
         channel = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
+        restore_mode = None  # set while the editor has the terminal
 
         async def edit() -> str | None:
-            reply = bytearray()
+            nonlocal restore_mode
+            reply, restore_mode = bytearray(), _keyboard.remember_mode()
             with suppress(trio.BrokenResourceError):
                 await channel.send_all(b"\n")
                 async for data in channel:
                     reply += data
                     if reply.endswith(b"\n"):
-                        return str(json.loads(reply))
+                        restore_mode = None
+                        return cast(str | None, json.loads(reply))
             return None
 
         try:
             yield edit
         finally:
-            process.terminate()  # not killed, as it has the terminal's mode to restore
+            # It is not asked to clean up: it may be starved, or stop on trying after Ctrl-Z.
+            process.kill()
             with trio.CancelScope(shield=True):
-                with trio.move_on_after(1):
-                    await process.wait()
-                process.kill()
                 await process.wait()
+            if restore_mode is not None:
+                restore_mode()
+                has_markers = _keyboard.is_foreground() and os.environ.get("TERM") != "dumb"
+                output.stderr.write(f"{_PASTE_MARKERS_OFF}\n" if has_markers else "\n")

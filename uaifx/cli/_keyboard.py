@@ -1,9 +1,10 @@
-"""Reads the answers to questions from the terminal. POSIX only."""
+"""Reads the answers to questions from the terminal, and keeps its mode. POSIX only."""
 
 import os
 import select
 import sys
 import termios
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
@@ -17,13 +18,31 @@ class UnusableLine(Exception):
 
 def is_ours() -> bool:
     """Not if this is a background job, or if a program such as a pager is reading the keys."""
-    with suppress(OSError):  # only a controlling terminal has jobs
-        if os.tcgetpgrp(0) != os.getpgrp():
-            return False
     try:
-        return bool(termios.tcgetattr(0)[3] & termios.ICANON)
+        return is_foreground() and bool(termios.tcgetattr(0)[3] & termios.ICANON)
     except termios.error:
         return False
+
+
+def is_foreground() -> bool:
+    with suppress(OSError):  # only a controlling terminal has jobs
+        return os.tcgetpgrp(0) == os.getpgrp()
+    return True
+
+
+def remember_mode() -> Callable[[], None]:
+    """Gives a function that restores it, unless the terminal has hung up or is another job's."""
+    try:
+        mode = termios.tcgetattr(0)
+    except termios.error:
+        return lambda: None
+
+    def restore() -> None:
+        with suppress(termios.error):
+            if is_foreground():
+                termios.tcsetattr(0, termios.TCSANOW, mode)
+
+    return restore
 
 
 def discard_typed() -> None:

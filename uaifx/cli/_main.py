@@ -48,13 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _finish(output: Output, status: int, patience: float | None = None) -> int:
     try:
-        output.wait(timeout=patience)
+        output.wait(patience=patience)
         if isinstance(output.failure, BrokenPipeError):
             return _BROKEN_PIPE
         if output.failure is not None:
             reason = f"Cannot write to stdout: {output.failure.strerror}. Send it somewhere else."
             report(CommandError(reason), output)
-            output.wait(timeout=patience)
+            output.wait(patience=patience)
             return 1
     except KeyboardInterrupt:
         return Stopped(signal.SIGINT).status

@@ -45,6 +45,7 @@ class Output:
         """Called in the writing thread."""
         self._queue: deque[tuple[int, bytes]] = deque()
         self._unwritten = 0
+        self._writing: int | None = None
         self._changed = threading.Condition()
         self._held: list[tuple[int, bytes]] | None = None
         self._held_bytes = 0
@@ -71,9 +72,12 @@ class Output:
         if self._unwritten > backlog:
             await trio.to_thread.run_sync(self.wait, backlog, abandon_on_cancel=True)
 
-    def wait(self, backlog: int = 0, timeout: float | None = None) -> None:
+    def wait(self, backlog: int = 0, patience: float | None = None) -> None:
+        """After `patience` seconds it gives up on a stalled reader, but not on a late thread."""
         with self._changed:
-            self._changed.wait_for(lambda: self._unwritten <= backlog, timeout)
+            while not self._changed.wait_for(lambda: self._unwritten <= backlog, patience):
+                if self._writing is not None and not _has_room(self._writing):
+                    return
 
     @contextmanager
     def reserved(self) -> Iterator[Sink]:
@@ -109,7 +113,7 @@ class Output:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue)
                 fd, data = self._queue.popleft()
-                pieces = [data]
+                self._writing, pieces = fd, [data]
                 while self._queue and self._queue[0][0] == fd:
                     pieces.append(self._queue.popleft()[1])
             data = b"".join(pieces)
@@ -120,8 +124,13 @@ class Output:
                     self.failure = error
                     self.on_failure()
             with self._changed:
+                self._writing = None
                 self._unwritten -= len(data)
                 self._changed.notify_all()
+
+
+def _has_room(fd: int) -> bool:
+    return os.name == "posix" and bool(select.select([], [fd], [], 0)[1])
 
 
 def _write_all(fd: int, data: bytes) -> None:

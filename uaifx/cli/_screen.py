@@ -21,12 +21,18 @@ _FRAME_SECONDS = 0.1
 _MAX_LIVE_ROWS = 6
 
 
+class _Console(Console):
+    def show_cursor(self, show: bool = True) -> bool:
+        """It is never hidden, since Ctrl-Z would hand the shell a terminal without one."""
+        return False
+
+
 class Screen:
     """Every `str` that it is given is shown as text, whatever it holds."""
 
     def __init__(self, output: Output) -> None:
         self.output = output
-        self.console = Console(
+        self.console = _Console(
             file=cast(TextIO, output.stderr), markup=False, emoji=False, highlight=False
         )
         self.is_live = (
