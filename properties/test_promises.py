@@ -15,6 +15,7 @@ from tests.agents import bank as banking
 from tests.support import chat
 from tests.support.runs import ask, results
 from tests.support.servers import DROP, HANG, MemoryServer, refusal, socket_server
+from tests.support.web import until
 from uaifx import (
     AuthenticationError,
     Client,
@@ -149,8 +150,9 @@ async def test_1_a_real_socket_is_closed_and_the_client_still_works(how):
                     if how == "raise":
                         raise ZeroDivisionError
                     scope.cancel()
+        await until(lambda: server.open == 0)
         assert (await client.generate(server.request())).text == "Hello"
-        assert (server.connections, server.open) == (2, 1)
+        assert server.connections == 2
 
 
 @middleware

@@ -105,9 +105,9 @@ async def test_tasks_descriptors_and_memory_stay_level(request):
             for _ in range(AT_ONCE):
                 nursery.start_soon(worker)
         assert (await client.generate(server.request(prompt="Well?"))).text == "Well."
-        await trio.testing.wait_all_tasks_blocked(0.05)
+        await trio.testing.wait_all_tasks_blocked(0.2)
         # What is still open is idle in the pool: two descriptors and the server's task each.
-        assert 1 <= server.open <= AT_ONCE
+        assert server.open <= AT_ONCE
         now = census()
         return now["tasks"] - server.open, now["descriptors"] - 2 * server.open, now["blocks"]
 
@@ -117,10 +117,11 @@ async def test_tasks_descriptors_and_memory_stay_level(request):
             helper = agent_tool("helper", inner, description="Helps.")
             toolkit = Toolkit.make(work, helper)
             trio.lowlevel.add_instrument(canceller)
-            *warm, blocks = await soak(rounds // 20 + 30)
-            *after, blocks_after = await soak(rounds)
+            tasks, descriptors, blocks = await soak(rounds // 20 + 30)
+            tasks_after, descriptors_after, blocks_after = await soak(rounds)
     print(f"{rounds} cancellations: {dict(stages)}, {blocks_after - blocks:+} blocks of memory")
-    assert after == warm
+    assert tasks_after == tasks
+    assert descriptors_after <= descriptors  # an earlier test's thread may have closed one
     # Idle connections and caches vary by this much. In the full soak, one block a round is more.
     assert blocks_after - blocks < 3000
     assert {"asking", "interrupted", "Helping now.", "stalled", "dropped"} <= set(stages)

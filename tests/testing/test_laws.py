@@ -37,6 +37,9 @@ from uaifx.testing.laws import (
 )
 from uaifx.tools.builtin import cache
 
+# Even seeded, Hypothesis draws on the constants of whichever modules happen to be imported.
+UNTIL_FOUND = 5000
+
 
 @pytest.fixture(autouse=True)
 def _unshrunk():
@@ -307,14 +310,14 @@ def test_a_sound_adapter_passes():
 )
 def test_a_broken_decoder_or_patch_fails(words, broken):
     with pytest.raises(LawBroken, match=words):
-        check_adapter(broken, st.just(REPLY), examples=10)
+        check_adapter(broken, st.just(REPLY), examples=40)
 
 
 def test_broken_lowering_fails():
     with pytest.raises(LawBroken, match="no text is lost"):
-        check_lowering(patched(without_system_messages))
+        check_lowering(patched(without_system_messages), examples=UNTIL_FOUND)
     with pytest.raises(LawBroken, match="any history can be sent"):
-        check_lowering(patched(choking_on_calls))
+        check_lowering(patched(choking_on_calls), examples=UNTIL_FOUND)
 
 
 def test_a_key_that_is_no_secret_fails():

@@ -60,7 +60,9 @@ def assert_reaches(strategy, features_of, wanted):
         return not missing
 
     with suppress(NoSuchExample):
-        find(strategy, is_last_needed, settings=settings(max_examples=300, phases=[Phase.generate]))
+        find(
+            strategy, is_last_needed, settings=settings(max_examples=5000, phases=[Phase.generate])
+        )
     assert missing == set()
 
 

@@ -87,9 +87,11 @@ def check_middleware(
             raise TypeError(f"{layer.name} is typed. Use check_tool(tool.with_middleware(...)).")
         return tool.with_middleware(layer)
 
-    several = st.lists(valid_arguments(_PROBE), min_size=1, max_size=3)
+    # The first example is always this pair, which a cache must not mix up.
+    pair = st.just([{"how": "answer", "text": "a"}, {"how": "answer", "text": "b"}])
+    several = pair | st.lists(valid_arguments(_PROBE), min_size=1, max_size=3)
 
-    @for_all(examples, inputs=several, idempotent=st.booleans())
+    @for_all(examples, inputs=several, idempotent=st.sampled_from([True, False]))
     def wraps_any_calls(inputs: list[JsonObject], idempotent: bool) -> None:
         runs: Counter[str] = Counter()
 
