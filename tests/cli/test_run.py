@@ -122,6 +122,16 @@ async def test_a_signal_is_the_answer():
     assert (result.status, result.out) == (0, '{"score": 3}\n')
 
 
+async def test_a_signal_stays_json_where_stdout_is_not_unicode(project):
+    async with socket_server(calls(("1", "done", {"say": "é😀"}))) as server:
+        done = await trio.run_process(
+            [sys.executable, "-m", "uaifx", "run", "Go", *at(server), "--tools", "kit:done"],
+            capture_stdout=True,
+            env=os.environ | {"PYTHONIOENCODING": "ascii"},
+        )
+    assert done.stdout == rb'{"say": "\u00e9\ud83d\ude00"}' + b"\n"
+
+
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [

@@ -22,7 +22,8 @@ def main(args: Namespace, output: Output) -> int:
     toolkit = load_toolset(args).listed(output)
     request = build_request(args, chosen, history, prompt).evolve(tools=toolkit)
     prepared = Client().prepare(request)
-    output.stdout.write(_as_json(prepared) if args.json else _for_a_person(prepared))
+    stdout = output.stdout
+    stdout.write(_as_json(prepared) if args.json else _for_a_person(prepared, stdout.encoding))
     return 0
 
 
@@ -39,12 +40,12 @@ def _as_json(prepared: Prepared) -> str:
     )
 
 
-def _for_a_person(prepared: Prepared) -> str:
+def _for_a_person(prepared: Prepared, encoding: str) -> str:
     head = [f"POST {prepared.url}", *(f"{name}: {v}" for name, v in prepared.headers.items())]
     trace = [f"  {one_line(f'{id}: {why}')}" for id, why in prepared.patch_reasons.items()]
     paragraphs = [
         "\n".join(map(one_line, head)),
-        readable_json(prepared.redacted_target, indent=2),
+        readable_json(prepared.redacted_target, indent=2, encoding=encoding),
         "\n".join(["patches:", *trace]) if trace else "patches: none",
     ]
     return "\n\n".join(paragraphs) + "\n"

@@ -25,11 +25,12 @@ def versioned_line(record: JsonObject) -> str:
     return json_line(record | {"version": RECORDS_VERSION})
 
 
-def readable_json(value: object, indent: int | None = None) -> str:
-    """JSON for people. It is safe to show, and still valid."""
+def readable_json(value: object, indent: int | None = None, encoding: str = "utf-8") -> str:
+    """JSON for people. It is safe to show, and still valid once written in `encoding`."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
-    return _NOT_ASCII.sub(lambda found: _inert(found[0]), text)
+    return _NOT_ASCII.sub(lambda found: _inert(found[0], encoding), text)
 
 
-def _inert(char: str) -> str:
-    return char if visible(char) == char else json.dumps(char)[1:-1]
+def _inert(char: str, encoding: str) -> str:
+    is_plain = visible(char) == char and char.encode(encoding, "ignore")
+    return char if is_plain else json.dumps(char)[1:-1]

@@ -19,9 +19,10 @@ def main(args: Namespace, output: Output) -> int:
     if not (args.tools or args.plugin or args.mcp or args.shell):
         raise UsageError("Name the tools to list, as in `uaifx tools uaifx.cli.demo:toolkit`.")
     entries = [_entry(tool) for tool in load_toolset(args).listed(output).values()]
-    output.stdout.write(
-        "".join(map(versioned_line, entries)) if args.json else "\n".join(map(_paragraph, entries))
-    )
+    if args.json:
+        output.stdout.write("".join(map(versioned_line, entries)))
+    else:
+        output.stdout.write("\n".join(_paragraph(one, output.stdout.encoding) for one in entries))
     return 0
 
 
@@ -43,12 +44,12 @@ def _entry(tool: AnyTool[Any]) -> JsonObject:
     return entry
 
 
-def _paragraph(entry: JsonObject) -> str:
+def _paragraph(entry: JsonObject, encoding: str) -> str:
     lines = [entry["description"], f"requires: {', '.join(entry['requires']) or 'nothing'}"]
     if "provider" in entry:
         lines.append(f"provider: {entry['provider']}")
     for key in ("parameters", "output", "answer"):
         if entry.get(key):
-            lines.append(f"{key}: {readable_json(entry[key], indent=2)}")
+            lines.append(f"{key}: {readable_json(entry[key], indent=2, encoding=encoding)}")
     body = textwrap.indent(visible("\n".join(filter(None, lines))), "  ")
     return f"{one_line(entry['name'])} ({entry['kind']})\n{body}\n"

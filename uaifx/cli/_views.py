@@ -111,7 +111,8 @@ class PersonView:
         self._running.clear()
         if state.outcome == "signalled":
             for signal in state.signals:
-                screen.answer(readable_json(value_json(signal.value, trusted=True)) + "\n")
+                value = value_json(signal.value, trusted=True)
+                screen.answer(readable_json(value, encoding=screen.output.stdout.encoding) + "\n")
         if counts := _describe_usage(state.usage):
             screen.line(f"tokens: {counts}", "dim")
 
