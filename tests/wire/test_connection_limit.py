@@ -45,7 +45,7 @@ async def test_a_finished_turn_holds_no_connection_inside_its_block(autojump_clo
             assert (await client.generate(server.request())).text == "Hi"
 
 
-async def test_idle_connections_to_other_servers_count_too():
+async def test_idle_connections_to_other_servers_count_too(mock_clock):
     async with (
         socket_server(chat.says("A")) as first,
         socket_server(chat.says("B")) as second,

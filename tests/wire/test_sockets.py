@@ -1,4 +1,8 @@
-"""The transports, on real loopback sockets."""
+"""The transports, on real loopback sockets.
+
+A connection is kept only if its body ends within 50 ms of the last event, so tests of reuse stop
+the clock.
+"""
 
 import gc
 import itertools
@@ -108,13 +112,14 @@ async def until(condition):
 
 @pytest.mark.parametrize("size", [1, 2**20])
 @pytest.mark.parametrize("secure", [False, True])
-async def test_one_connection_serves_many_turns(client, tls, secure, size):
+async def test_one_connection_serves_many_turns(client, tls, secure, size, mock_clock):
     async with socket_server(HI, refusal(400, b"No"), HI, tls=tls if secure else None) as server:
         async with client:
             request = server.request(prompt="x" * size)
             errors = [(await read_turn(client, request))[1] for _ in range(3)]
         assert [error and error.message for error in errors] == [None, "No", None]
         assert server.connections == 1
+        mock_clock.rate = 1
         await until(lambda: server.open == 0)
 
 
@@ -136,14 +141,14 @@ async def test_more_than_a_hundred_turns_at_once():
 
 
 @pytest.mark.parametrize("size", [1, 2**20])
-async def test_a_reused_connection_that_the_server_closes_is_replaced(size):
+async def test_a_reused_connection_that_the_server_closes_is_replaced(size, mock_clock):
     async with socket_server(HI, [DROP], HI) as server, Client(retry=None) as client:
         for _ in range(2):
             assert (await client.generate(server.request(prompt="x" * size))).text == "Hi"
         assert (server.connections, len(server.received)) == (2, 3)
 
 
-async def test_a_connection_that_was_closed_while_idle_is_not_used():
+async def test_a_connection_that_was_closed_while_idle_is_not_used(mock_clock):
     body, served = b"".join(HI), []
 
     async def answer_once(stream):
@@ -157,6 +162,7 @@ async def test_a_connection_that_was_closed_while_idle_is_not_used():
 
     async with raw_server(answer_once) as url, Client(retry=None) as client:
         await client.generate(to(url))
+        mock_clock.rate = 1
         await until(lambda: served)
         assert (await client.generate(to(url))).text == "Hi"
 
@@ -167,6 +173,7 @@ async def test_idle_connections_expire(mock_clock):
             mock_clock.jump(idle)
             await client.generate(server.request())
             assert server.connections == connections
+        mock_clock.rate = 1
         await until(lambda: server.open == 1)
 
 
@@ -275,7 +282,7 @@ async def tunnel_to(server, tls, monkeypatch, *, secure=False):
 
 
 @pytest.mark.parametrize("secure", [False, True])
-async def test_tls_through_a_proxy(names, tls, trusted, monkeypatch, secure):
+async def test_tls_through_a_proxy(names, tls, trusted, monkeypatch, secure, mock_clock):
     async with (
         socket_server(HI, tls=tls) as server,
         tunnel_to(server, tls, monkeypatch, secure=secure) as heads,
