@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # No test may pick up the developer's own keys or proxies.
 for name in list(os.environ):
@@ -37,6 +38,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Hypothesis also draws literals from the modules imported so far, which depend on the order of
+# the tests. It has no setting for that.
+pytest.MonkeyPatch().setattr(providers, "is_local_module_file", lambda path: False)
 
 
 def pytest_addoption(parser):
