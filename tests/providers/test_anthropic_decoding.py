@@ -265,6 +265,14 @@ async def test_a_turn_that_stops_after_compaction_is_resumed():
     assert last == {"role": "assistant", "content": [{"type": "compaction", "content": "So far"}]}
 
 
+async def test_the_tokens_of_a_summary_count():
+    summary = {"type": "compaction", "input_tokens": 900, "output_tokens": 70}
+    answer = {"type": "message", "input_tokens": 10, "output_tokens": 5}
+    *events, end = reply(text(0, "Hi"))
+    totals = event("message_delta", delta={}, usage={"iterations": [summary, answer]})
+    assert (await read([*events, totals, end])).usage == Usage(960, 75, 20, 30)
+
+
 async def test_without_its_beta_a_summary_goes_before_the_turn():
     summary = whole({"type": "compaction", "content": "So far"})
     turn = await read(reply(summary, thought(0, "S"), text(1, "Hi")))

@@ -102,7 +102,9 @@ class MessagesDecoder(Decoder):
             self._last_data["paused"] = True
         if container := self._ending.get("container"):
             self._last_data["container"] = container["id"]
-        return finish, _usage(self._usage)
+        # The totals leave out what the server spent on a summary.
+        summaries = [i for i in self._usage.get("iterations", ()) if i.get("type") == "compaction"]
+        return finish, sum(map(_usage, summaries), _usage(self._usage))
 
     def _note(self, message: JsonObject, usage: JsonObject | None) -> None:
         self._ending |= {k: message[k] for k in ("stop_reason", "container") if message.get(k)}
