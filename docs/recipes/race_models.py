@@ -8,7 +8,18 @@ import sys
 
 import trio
 
-from uaifx import Client, Context, LanguageModel, Model, Request, agent, effect, model, race
+from uaifx import (
+    Client,
+    Context,
+    LanguageModel,
+    Model,
+    ModelError,
+    Request,
+    agent,
+    effect,
+    model,
+    race,
+)
 from uaifx.encoding import visible
 
 
@@ -35,8 +46,12 @@ async def main(argv: list[str]) -> None:
         ask(model(name, base_url=args.base_url), args.prompt, place * args.stagger)
         for place, name in enumerate(args.models)
     ]
-    async with Client() as client:
-        winner, answer = await race(*contenders).timeout(120).run(client.env)
+    try:
+        async with Client() as client:
+            winner, answer = await race(*contenders).timeout(120).run(client.env)
+    except* (ModelError, RuntimeError, trio.TooSlowError) as losses:
+        reasons = [visible(str(error) or "Time ran out.") for error in losses.exceptions]
+        raise SystemExit("\n".join(["No model won.", *reasons])) from None
     print(f"{winner.id} won", file=sys.stderr)
     print(visible(answer))
 

@@ -32,6 +32,15 @@ async def test_the_first_whole_answer_wins_the_race(capsys):
     assert capsys.readouterr() == ("\\x1bc\n", "good won\n")
 
 
+async def test_a_race_that_all_lose_gives_each_reason():
+    replies = {"down": refusal(400, b"No such model"), "cut": HALF}
+    async with socket_server(lambda body: replies[body["model"]]) as server:
+        with pytest.raises(SystemExit, match="No model won") as lost:
+            await run(race_models, server, "Why?", models=replies)
+    assert "No such model" in str(lost.value)
+    assert "cut gave no whole answer: truncated" in str(lost.value)
+
+
 async def test_a_staggered_model_is_not_asked_if_the_first_answers():
     async with socket_server(says("Yes")) as server:
         await run(race_models, server, "--stagger", 60, "Why?", models="ab")
