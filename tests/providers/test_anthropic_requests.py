@@ -180,6 +180,14 @@ def test_repairs(patch, messages, expected):
     assert (prepared.patch_trace, outline(prepared)) == ((f"prompt.{patch}",), expected)
 
 
+def test_a_turn_with_thinking_between_its_calls_keeps_its_order():
+    other = tool_call("b", "read")
+    turn = assistant(CALL, thought(), "And", other)
+    prepared = prepare(messages=[user("Hi"), turn, LOOP[2], tool_result(other, "ok")])
+    assert outline(prepared)[1] == ["tool_use", "thinking", "And", "tool_use"]
+    assert prepared.patch_trace == ()
+
+
 def test_a_blank_system_prompt_is_left_out():
     prepared = prepare(system=" ")
     assert prepared.patch_trace == ("prompt.trim-text",)

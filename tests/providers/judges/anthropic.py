@@ -53,7 +53,9 @@ def _check_calls(messages):
             used.add(id)
         if asked:
             assert kinds[-1] == "tool_use"
-            assert set(kinds[kinds.index("tool_use") :]) <= {"tool_use", *_THINKING}
+            among_calls = set(kinds[kinds.index("tool_use") :])
+            # A turn with thinking between its calls is refused in any order but its own.
+            assert among_calls == {"tool_use"} or among_calls & {*_THINKING}
         assert kinds[-1] not in _THINKING
     assert not asked
 
