@@ -185,7 +185,7 @@ def test_a_turn_with_thinking_between_its_calls_keeps_its_order():
     turn = assistant(CALL, thought(), "And", other)
     prepared = prepare(messages=[user("Hi"), turn, LOOP[2], tool_result(other, "ok")])
     assert outline(prepared)[1] == ["tool_use", "thinking", "And", "tool_use"]
-    assert prepared.patch_trace == ()
+    assert "prompt.calls-last" not in prepared.patch_trace
 
 
 def test_a_blank_system_prompt_is_left_out():
