@@ -251,6 +251,8 @@ def test_a_damaged_stream_gives_a_model_error_or_a_turn_that_can_be_saved_and_se
     delivered, error = trio.run(play, body, NAME)
     if error is None:
         history = (user("Hi"), delivered[-1].turn.message)
-        assert load_history(dump_history(history)) == history
+        loaded = load_history(saved := dump_history(history))
+        assert dump_history(loaded) == saved
+        assert loaded == history or "\ufffd" in saved  # which stands for a lone surrogate
         with suppress(UnsupportedError):  # an image of a type that nobody takes
             assert Client().prepare(MemoryServer().request(NAME, messages=history)).target
