@@ -46,12 +46,14 @@ async def main(argv: list[str]) -> None:
         ask(model(name, base_url=args.base_url), args.prompt, place * args.stagger)
         for place, name in enumerate(args.models)
     ]
+    reasons: list[str] = []
     try:
         async with Client() as client:
             winner, answer = await race(*contenders).timeout(120).run(client.env)
     except* (ModelError, RuntimeError, trio.TooSlowError) as losses:
         reasons = [visible(str(error) or "Time ran out.") for error in losses.exceptions]
-        raise SystemExit("\n".join(["No model won.", *reasons])) from None
+    if reasons:  # early releases of Python 3.11 wrap an exit inside `except*` in a group
+        sys.exit("\n".join(["No model won.", *reasons]))
     print(f"{winner.id} won", file=sys.stderr)
     print(visible(answer))
 

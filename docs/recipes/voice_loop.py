@@ -384,7 +384,9 @@ async def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    status = 0
     try:
         trio.run(main, sys.argv[1:])
     except* KeyboardInterrupt:
-        sys.exit(130)
+        status = 130
+    sys.exit(status)
