@@ -45,12 +45,16 @@ pytest.MonkeyPatch().setattr(providers, "is_local_module_file", lambda path: Fal
 
 def pytest_addoption(parser):
     parser.addoption("--recordings", type=Path, help="folder of recorded provider responses")
-    parser.addoption("--real-models", action="store_true", help="download and run real models")
+    parser.addoption(
+        "--real-servers",
+        action="store_true",
+        help="also start real servers, browsers and downloaded models, and run the long checks",
+    )
     parser.addoption("--llama-server", type=Path, help="llama.cpp's llama-server program")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--real-models"):
+    if not config.getoption("--real-servers"):
         for item in items:
-            if item.get_closest_marker("real_model"):
-                item.add_marker(pytest.mark.skip(reason="needs --real-models"))
+            if item.get_closest_marker("real_server"):
+                item.add_marker(pytest.mark.skip(reason="needs --real-servers"))

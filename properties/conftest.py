@@ -1,4 +1,4 @@
-"""The laws get few examples by default, and many with `--real-models`, as in CI."""
+"""The laws get few examples by default, and many with `--real-servers`, as in CI."""
 
 import pytest
 from hypothesis import settings
@@ -11,7 +11,7 @@ settings.register_profile("thorough", settings.get_profile("seeded"), max_exampl
 def pytest_make_collect_report(collector):
     """A test takes its settings when its module is imported, so tests/ keeps its own."""
     before = settings.get_current_profile_name()
-    settings.load_profile("thorough" if collector.config.getoption("--real-models") else "quick")
+    settings.load_profile("thorough" if collector.config.getoption("--real-servers") else "quick")
     try:
         return (yield)
     finally:
@@ -20,7 +20,7 @@ def pytest_make_collect_report(collector):
 
 @pytest.fixture
 def thorough(request):
-    return request.config.getoption("--real-models")
+    return request.config.getoption("--real-servers")
 
 
 @pytest.fixture

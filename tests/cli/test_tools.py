@@ -47,7 +47,7 @@ async def test_the_demo_counts_primes():
     assert {int(r.call_id): r.value for r in run.state if isinstance(r, Ok)} == known
 
 
-@pytest.mark.real_model
+@pytest.mark.real_server
 async def test_the_embedded_model_answers_from_the_demo_tool():
     command = [sys.executable, "-m", "uaifx", "run", "--tools", "uaifx.cli.demo:toolkit"]
     done = await trio.run_process(

@@ -1,4 +1,4 @@
-"""Real servers for the tests marked `real_model`."""
+"""Real servers for the tests marked `real_server`."""
 
 import socket
 import subprocess

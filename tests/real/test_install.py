@@ -10,7 +10,7 @@ import trio
 from tests.support.chat import calls, says
 from tests.support.servers import socket_server
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 
 async def as_wheel(project):

@@ -19,7 +19,7 @@ from uaifx.integrations.mcp import (
 )
 from uaifx.tools.commands import ToolRuntimeError
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 
 @pytest.fixture

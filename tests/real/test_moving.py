@@ -6,7 +6,7 @@ import pytest
 
 from uaifx import Client, Request, Toolkit, agent, dump_history, load_history, model, tool
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 PROVIDERS = ("openai-compatible", "responses-compatible", "anthropic")
 

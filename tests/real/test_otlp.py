@@ -19,7 +19,7 @@ from tests.observe.support import Timed, done, read, wait
 from tests.support.runs import ask
 from uaifx import TextDelta, Toolkit, agent, observe, tool_call
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 
 class Receiver:

@@ -13,7 +13,7 @@ from uaifx.speech import SpeechSynthesizer, Transcriber
 PIPER, WHISPER = os.environ.get("UAIFX_PIPER_URL"), os.environ.get("UAIFX_WHISPER_URL")
 
 pytestmark = [
-    pytest.mark.real_model,
+    pytest.mark.real_server,
     pytest.mark.skipif(not (PIPER and WHISPER), reason="needs UAIFX_PIPER_URL and _WHISPER_URL"),
 ]
 

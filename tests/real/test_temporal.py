@@ -57,7 +57,7 @@ from uaifx.llm import ForceTool
 from uaifx.testing import ScriptedModel
 from uaifx.tools import Answer, Card, Question, RequireApproval, Wallet, allow
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ from tests.support.runs import results
 from uaifx import ToolOutput, TurnComplete
 from uaifx.tools import Question
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from uaifx import Client, Request, TextDelta, Toolkit, agent, model, service, tool
 from uaifx.integrations.local import LocalModel, local_model
 
-pytestmark = pytest.mark.real_model
+pytestmark = pytest.mark.real_server
 
 
 async def check_tool_loop(env, model):

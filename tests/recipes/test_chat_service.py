@@ -124,7 +124,7 @@ async def in_chromium(drive):
     await trio.to_thread.run_sync(browse)
 
 
-@pytest.mark.real_model
+@pytest.mark.real_server
 async def test_the_page(tmp_path):
     markup = "<img src=x onerror=\"document.title='hit'\"><b>bold</b> &amp;"
     notes = calls(("a", "save_note", {"text": markup}), ("b", "save_note", {"text": "\u202eaet"}))
@@ -176,7 +176,7 @@ async def test_the_page(tmp_path):
     assert len(server.received) == len(replies)
 
 
-@pytest.mark.real_model
+@pytest.mark.real_server
 async def test_another_site_can_neither_call_nor_frame_the_service():
     attempt = """([url, who]) => fetch(url, {
         method: "POST", headers: {"content-type": "application/json", ...who}, body: '{"text":"Hi"}'
@@ -197,7 +197,7 @@ async def test_another_site_can_neither_call_nor_frame_the_service():
     assert server.received == []
 
 
-@pytest.mark.real_model
+@pytest.mark.real_server
 async def test_an_event_source_does_not_repeat_the_run():
     scripted = ScriptedModel(lambda _: 'Hi\n\ndata: {"type":"error"}\n\n')
     listen = """() => new Promise((resolve) => {

@@ -1,6 +1,6 @@
 """Random cancellations on real loopback sockets leave nothing behind.
 
-A few hundred by default, and 10,000 with `--real-models`.
+A few hundred by default, and 10,000 with `--real-servers`.
 """
 
 import gc
@@ -73,7 +73,7 @@ def census():
 
 @pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="cannot count descriptors")
 async def test_tasks_descriptors_and_memory_stay_level(request):
-    rounds = 10_000 if request.config.getoption("--real-models") else 200
+    rounds = 10_000 if request.config.getoption("--real-servers") else 200
     dice, stages, canceller = random.Random(0), Counter(), Canceller()
 
     async def one_run():

@@ -14,7 +14,7 @@ def sandboxed(request, folder):
     try:
         Shell.sandboxed(folder)
     except ShellUnavailable as error:
-        if request.config.getoption("--real-models"):
+        if request.config.getoption("--real-servers"):
             raise
         pytest.skip(str(error))
     return Shell.sandboxed
