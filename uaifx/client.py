@@ -14,6 +14,7 @@ from uaifx.llm import (
     Capabilities,
     Limits,
     Model,
+    Price,
     Request,
     UnsupportedError,
     check_request,
@@ -49,10 +50,12 @@ def model(
     base_url: str | None = None,
     limits: Limits | None = None,
     capabilities: Capabilities | None = None,
+    price: Price | None = None,
 ) -> Model:
     """The model called `"provider:id"`.
 
     The key defaults to that provider's usual environment variable, and never to another's.
+    `price` takes the place of the list price in the `prices` extra.
     """
     if not isinstance(name, str):
         raise TypeError(f'A model is named "provider:id", not by a {type(name).__name__}.')
@@ -66,7 +69,7 @@ def model(
     made = adapter.model(
         id, api_key=api_key, base_url=base_url, limits=limits, capabilities=capabilities
     )
-    return attrs.evolve(made, protocol=protocol)
+    return attrs.evolve(made, protocol=protocol, price=price)
 
 
 class Client(BaseLanguageModel):

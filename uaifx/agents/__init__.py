@@ -10,7 +10,7 @@ from ._decisions import outcome_of_turn as outcome_of_turn
 from ._decisions import request_for_step as request_for_step
 from ._decisions import signalled as signalled
 from ._decisions import suspended_round as suspended_round
-from ._decisions import usage_within as usage_within
+from ._decisions import turn_within as turn_within
 from ._loop import DEFAULT_MAX_STEPS, AgentEvent, MessageReceived, agent, open_questions
 from ._state import AgentState, Outcome, Signal
 

@@ -1,44 +1,244 @@
-"""Limits that a run shares with its sub-agents."""
+"""Limits on steps, tokens, money and time, for every model request under an environment.
+
+A request reserves the most that it can use before it is sent, and settles what it did use after.
+It is let through while what is used and reserved stays below every limit, whether or not its own
+reservation fits. So the last request that is let through is the only one that can overdraw.
+"""
 
 import math
+from collections.abc import AsyncIterable, AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import NamedTuple, Self, TypeVar, cast
 
 import attrs
 import trio
 from attrs.validators import ge, optional
 
 from uaifx.effect import Policy
-from uaifx.llm import Usage
+from uaifx.llm import (
+    BaseLanguageModel,
+    LanguageModel,
+    ModelEvent,
+    OverBudgetError,
+    Request,
+    UnsupportedError,
+    Usage,
+    estimate_tokens,
+)
+from uaifx.llm._estimate import BYTES_PER_TOKEN
+from uaifx.llm._metering import Settle, drawing_on, metered_stream
+from uaifx.llm._usage import Bill
+
+T = TypeVar("T")
+
+_UNKNOWN_OUTPUT_LIMIT = 32_768
+MAX_WAIT = 1800.0
+"""How long a request waits for room while no other one settles."""
+
+
+class Amount(NamedTuple):
+    steps: int = 0
+    tokens: int = 0
+    dollars: float = 0.0
+
+    def plus(self, other: "Amount", sign: int = 1) -> "Amount":
+        return Amount(
+            self.steps + sign * other.steps,
+            self.tokens + sign * other.tokens,
+            self.dollars + sign * other.dollars,
+        )
 
 
 @attrs.define(eq=False, kw_only=True)
 class Budget(Policy):
-    """Policy: with `env.with_policy(Budget(...))`, every run under that environment draws on it.
+    """Caps what is spent under an environment: `env.with_policy(Budget(dollars=5))`.
 
-    Steps and tokens are checked before each model turn, so turns under way may overdraw the
-    tokens. The time starts with the first run, and at its end the model and tools are cancelled.
+    It binds every request to that environment's `LanguageModel`, from agents, sub-agents, tools
+    and `generate_as` alike, and counts attempts that are cancelled, cut or retried. Once it is
+    spent, an agent ends as `over_budget`, and any other request raises `OverBudgetError`.
+    However many requests run at once, they overdraw by at most the cost of one.
+
+    Args:
+        steps: Requests to the model. A retry is not another step.
+        tokens: Input and output tokens together.
+        dollars: US dollars. A model whose price is unknown raises `UnsupportedError` unsent.
+        seconds: From the first use. At the end, the model and an agent's tools are cancelled.
     """
 
     steps: int | None = attrs.field(default=None, validator=optional(ge(0)))
     tokens: int | None = attrs.field(default=None, validator=optional(ge(0)))
+    dollars: float | None = attrs.field(default=None, validator=optional(ge(0)))
     seconds: float | None = attrs.field(default=None, validator=optional(ge(0)))
     steps_used: int = attrs.field(default=0, init=False)
     tokens_used: int = attrs.field(default=0, init=False)
+    dollars_used: float | None = attrs.field(
+        default=attrs.Factory(lambda self: None if self.dollars is None else 0.0, takes_self=True),
+        init=False,
+    )
+    """None unless the budget has `dollars`."""
+    estimated: bool = attrs.field(default=False, init=False)
+    """Whether any of that is our estimate, for a request whose server reported no usage."""
     _deadline: float | None = attrs.field(default=None, init=False, repr=False)
+    _reserved: Amount = attrs.field(default=Amount(), init=False, repr=False)
+    _queue: trio.StrictFIFOLock = attrs.field(factory=trio.StrictFIFOLock, init=False, repr=False)
+    _settled: trio.Event = attrs.field(factory=trio.Event, init=False, repr=False)
+
+    @property
+    def spent(self) -> bool:
+        """Whether the steps, tokens or dollars are used up."""
+        return self._reaches_limit(self._used)
 
     def deadline(self) -> float:
-        """On Trio's clock. The first call starts the time."""
+        """When `seconds` ends, on Trio's clock. The first call starts the time."""
         if self._deadline is None:
             self._deadline = (
                 math.inf if self.seconds is None else trio.current_time() + self.seconds
             )
         return self._deadline
 
-    @property
-    def spent(self) -> bool:
-        used = ((self.steps_used, self.steps), (self.tokens_used, self.tokens))
-        return any(limit is not None and amount >= limit for amount, limit in used)
-
     def charge(self, *, steps: int = 0, usage: Usage | None = None) -> None:
-        self.steps_used += steps
-        if usage is not None:
-            self.tokens_used += (usage.input_tokens or 0) + (usage.output_tokens or 0)
+        """Count work that did not go through the environment's model."""
+        self._add(Amount(steps, 0 if usage is None else Bill(None, None, usage).tokens))
+
+    def applied_to(self, key: object, service: T) -> T:
+        if key is not LanguageModel:
+            return service
+        return cast(T, _BudgetedModel(cast(LanguageModel, service), self))
+
+    @property
+    def _used(self) -> Amount:
+        return Amount(self.steps_used, self.tokens_used, self.dollars_used or 0.0)
+
+    def _add(self, amount: Amount) -> None:
+        self.steps_used += amount.steps
+        self.tokens_used += amount.tokens
+        if self.dollars_used is not None:
+            self.dollars_used += amount.dollars
+
+    def _reaches_limit(self, amount: Amount, *, steps: bool = True) -> bool:
+        limits = (self.steps if steps else None, self.tokens, self.dollars)
+        return any(
+            limit is not None and part >= limit for part, limit in zip(amount, limits, strict=True)
+        )
+
+    async def _hold(self, most: Amount) -> Callable[[Amount], None]:
+        """Reserve `most`, and give the function that puts what was used in its place.
+
+        The step counts at once. A budget that lives in a store replaces this method.
+        """
+        async with self._queue:
+            while self._reaches_limit(self._used.plus(self._reserved), steps=bool(most.steps)):
+                if self._reaches_limit(self._used, steps=bool(most.steps)):
+                    raise self._refusal()
+                self._settled = trio.Event()
+                with trio.move_on_after(MAX_WAIT) as waiting:
+                    await self._settled.wait()
+                if waiting.cancelled_caught:
+                    raise OverBudgetError("The budget is reserved by requests that do not end.")
+            step, held = Amount(most.steps), most._replace(steps=0)
+            self._add(step)
+            self._reserved = self._reserved.plus(held)
+
+        def settle(used: Amount) -> None:
+            rest = self._reserved.plus(held, -1)
+            self._reserved = rest if rest.tokens else Amount()  # floats leave crumbs
+            self._add(used.plus(step, -1))
+            self._settled.set()
+
+        return settle
+
+    def _refusal(self) -> OverBudgetError:
+        limits = {"steps": self.steps, "tokens": self.tokens, "dollars": self.dollars}
+        used = ", ".join(
+            f"{amount:,.10g} of {limit:,.10g} {name}"
+            for amount, (name, limit) in zip(self._used, limits.items(), strict=True)
+            if limit is not None
+        )
+        return OverBudgetError(f"The budget is spent: {used}.")
+
+
+@attrs.define
+class _Draw:
+    """One request's allowance. Two for the same budget are equal, so only the outer one counts."""
+
+    budget: Budget
+    steps: int = attrs.field(default=1, eq=False)
+    """What the next attempt counts for: only the first that is sent is a step."""
+
+    async def reserve(self, request: Request, /) -> Settle:
+        budget, steps = self.budget, self.steps
+        most = _most_for(request)
+        if (dollars := self._dollars(most)) is None:
+            raise UnsupportedError(
+                f"A budget in dollars needs the price of {request.model}. Install uaifx's `prices` "
+                "extra, or pass price=Price(input=..., output=...) to model()."
+            )
+        with trio.move_on_at(budget.deadline()) as time:
+            release = await budget._hold(Amount(steps, most.tokens, dollars))
+        if time.cancelled_caught:
+            raise _out_of_time(budget)
+        self.steps = 0
+
+        def settle(bill: Bill | None) -> None:
+            if bill is None:
+                self.steps += steps
+                return release(Amount())
+            budget.estimated |= bill.estimated
+            cost = self._dollars(bill) if bill.tokens else 0.0
+            if cost is None:  # a model of your own named another that has no price
+                cost = self._dollars(attrs.evolve(most, usage=bill.usage)) or 0.0
+            return release(Amount(steps, max(0, bill.tokens), cost))
+
+        return settle
+
+    def _dollars(self, bill: Bill) -> float | None:
+        return 0.0 if self.budget.dollars is None else bill.dollars()
+
+
+def _most_for(request: Request) -> Bill:
+    """A token is at least a byte, and none of them may be cached."""
+    model = request.model
+    output = request.max_tokens or model.limits.output_tokens or _UNKNOWN_OUTPUT_LIMIT
+    if type(request.reasoning) is int:  # some providers allow it on top
+        output += request.reasoning
+    return Bill(str(model), model.price, Usage(estimate_tokens(request) * BYTES_PER_TOKEN, output))
+
+
+def _out_of_time(budget: Budget) -> OverBudgetError:
+    return OverBudgetError(f"The budget's {budget.seconds:g} seconds are over.")
+
+
+class _BudgetedModel(BaseLanguageModel):
+    meters_attempts = True
+
+    def __init__(self, inner: LanguageModel, budget: Budget) -> None:
+        self._inner = inner
+        self._budget = budget
+
+    def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
+        stream = metered_stream(self._inner, drawing_on(request, _Draw(self._budget)))
+        return stream if self._budget.seconds is None else _until_deadline(stream, self._budget)
+
+
+@asynccontextmanager
+async def _until_deadline(
+    stream: AbstractAsyncContextManager[AsyncIterable[ModelEvent]], budget: Budget
+) -> AsyncIterator[AsyncIterable[ModelEvent]]:
+    async with stream as events:
+        yield _TimedReads(aiter(events), budget)
+
+
+@attrs.define
+class _TimedReads:
+    """The scope is around each read, so that it never cancels the reader's own code."""
+
+    events: AsyncIterator[ModelEvent]
+    budget: Budget
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ModelEvent:
+        with trio.move_on_at(self.budget.deadline()):
+            return await anext(self.events)
+        raise _out_of_time(self.budget)

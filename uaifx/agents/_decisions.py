@@ -16,7 +16,6 @@ from uaifx.llm import (
     ToolResult,
     Turn,
     TurnComplete,
-    Usage,
 )
 from uaifx.tools import Toolkit, ToolProgress
 
@@ -82,11 +81,11 @@ def outcome_of_calls(
     return None if steps_left > 0 else "step_limit"
 
 
-def usage_within(event: object) -> Usage | None:
-    """What a sub-agent's turn used, at any depth, if this tool event tells of one."""
+def turn_within(event: object) -> Turn | None:
+    """A sub-agent's turn, at any depth, if this tool event tells of one."""
     while isinstance(event, ToolProgress):
         event = event.event
-    return event.turn.usage if isinstance(event, TurnComplete) else None
+    return event.turn if isinstance(event, TurnComplete) else None
 
 
 def suspended_round(

@@ -15,6 +15,7 @@ from uaifx.llm import (
     LanguageModel,
     Message,
     ModelEvent,
+    OverBudgetError,
     Request,
     ToolCall,
     ToolResult,
@@ -22,6 +23,7 @@ from uaifx.llm import (
     TurnComplete,
     user,
 )
+from uaifx.llm._turn import bill_of
 from uaifx.tools import (
     DEFAULT_CONCURRENCY,
     Answer,
@@ -44,7 +46,7 @@ from ._decisions import (
     request_for_step,
     signalled,
     suspended_round,
-    usage_within,
+    turn_within,
 )
 from ._state import AgentState, Signal
 
@@ -159,12 +161,12 @@ class _Run:
 
     async def _step(self, emit: Emit[AgentEvent], budgets: Sequence[Budget]) -> None:
         state = self.state
-        for budget in budgets:
-            budget.charge(steps=1)
         await self._take_messages(emit)
-        turn = await self._ask_model(emit)
-        for budget in budgets:
-            budget.charge(usage=turn.usage)
+        try:
+            turn = await self._ask_model(emit)
+        except OverBudgetError:
+            state.outcome = "over_budget"
+            return
         # A turn that the reader left half-way is not history, however fast the rest arrived.
         await emit.flush()
         calls = turn.tool_calls
@@ -205,8 +207,8 @@ class _Run:
         async with batch.open(self.env) as running:
             state._follow(running.state, replacing_last=earlier is not None)
             async for event in running:
-                if usage := usage_within(event):
-                    state.usage += usage
+                if turn := turn_within(event):
+                    state._tally.add(bill_of(turn))
                 if not isinstance(event, ToolOutput):
                     await emit(event)
                     continue

@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeAlias
 import attrs
 
 from uaifx.llm import Message, ToolResult, Turn, Usage
+from uaifx.llm._turn import bill_of
+from uaifx.llm._usage import Tally
 
 Outcome: TypeAlias = Literal[
     "finished",
@@ -35,8 +37,7 @@ class AgentState:
     _messages: list[Message]
     _results: Sequence[ToolResult] = attrs.field(default=(), init=False)
     """Those of the last turn's calls, which change while the calls run."""
-    usage: Usage = attrs.Factory(Usage)
-    """Of all finished turns, those of sub-agents included."""
+    _tally: Tally = attrs.field(factory=Tally, init=False)
     steps: int = 0
     turn: Turn | None = None
     """The last finished turn."""
@@ -56,6 +57,16 @@ class AgentState:
         return (*self._messages, Message("tool", self._results))
 
     @property
+    def usage(self) -> Usage:
+        """The tokens of all finished turns, those of sub-agents included."""
+        return self._tally.usage
+
+    @property
+    def cost(self) -> float | None:
+        """What those turns cost in US dollars, or None if that is unknown for any of them."""
+        return self._tally.cost
+
+    @property
     def text(self) -> str:
         """The text of the last finished turn: the answer, if the outcome is `finished`."""
         return self.turn.text if self.turn else ""
@@ -71,7 +82,7 @@ class AgentState:
         self._results = results
         self.turn = turn
         self.steps += 1
-        self.usage += turn.usage
+        self._tally.add(bill_of(turn))
 
     def _follow(self, results: Sequence[ToolResult], *, replacing_last: bool) -> None:
         if replacing_last:

@@ -22,6 +22,10 @@ class Policy:
 
     __slots__ = ()
 
+    def applied_to(self, key: object, service: T) -> T:
+        """What `service(env, key)` gives under this rule. A `Budget` wraps the model here."""
+        return service
+
 
 class Installable(Protocol[Needs]):
     def installed_in(self, env: "Env[Needs]", /) -> Policy: ...
@@ -36,7 +40,7 @@ class Env(Generic[P]):
     __slots__ = ("_policy", "_services")
     _ADVICE = ""
 
-    def __init__(self, _services: Mapping[object, object], _policy: tuple[object, ...], /) -> None:
+    def __init__(self, _services: Mapping[object, object], _policy: tuple[Policy, ...], /) -> None:
         self._services = _services
         self._policy = _policy
 
@@ -118,7 +122,10 @@ def service(env: Env[T], key: TypeForm[T]) -> T:
     found = key if key in env._services else single_key(key)
     if found not in env._services:
         raise MissingRequirement({found: ()}, env._ADVICE)
-    return cast(T, env._services[found])
+    value = cast(T, env._services[found])
+    for rule in env._policy:
+        value = rule.applied_to(found, value)
+    return value
 
 
 def check_env(env: Env[Any], requires: Requirements) -> None:

@@ -13,12 +13,14 @@ from ._errors import (
     ModelError,
     ModelTimeoutError,
     NotFoundError,
+    OverBudgetError,
     OverloadedError,
     QuotaError,
     RateLimitError,
     ServerError,
     UnsupportedError,
 )
+from ._estimate import estimate_tokens
 from ._events import (
     ModelEvent,
     PartComplete,
@@ -68,7 +70,8 @@ from ._request import (
 from ._request import check_request as check_request
 from ._storage import StorageError, dump_history, from_json, load_history, to_json
 from ._storage import open_document as open_document
-from ._turn import Finish, Turn, Usage
+from ._turn import Finish, Turn
+from ._usage import Price, Usage
 
 __all__ = [
     "AuthenticationError",
@@ -108,9 +111,11 @@ __all__ = [
     "Ok",
     "Origin",
     "OutputSchema",
+    "OverBudgetError",
     "OverloadedError",
     "Part",
     "PartComplete",
+    "Price",
     "QuotaError",
     "RateLimitError",
     "Reasoning",
@@ -137,6 +142,7 @@ __all__ = [
     "decode_json",
     "dump_history",
     "encode_json",
+    "estimate_tokens",
     "from_json",
     "load_history",
     "stream_turn",

@@ -17,8 +17,11 @@ from ._json import JsonObject
 from ._model import Model, names_credential
 from ._parts import CacheHint, Document, Failure, Image, Part, Text, ToolResult
 from ._request import Effort, ForceTool, Request, ToolChoice
+from ._turn import Turn
+from ._usage import Usage
 
-_NEVER_SAVED = {Failure: ["exception"], Model: ["api_key"], Request: ["headers"]}
+_NEVER_SAVED = {Failure: ["exception"], Model: ["api_key"], Request: ["headers", "metering"]}
+_SAVED_IF_SET = {Turn: ["model", "price"], Usage: ["cache_write_1h_tokens"]}
 _TAGGED = {*typing.get_args(Part), *typing.get_args(ModelEvent)}
 
 
@@ -38,6 +41,7 @@ def _without_credentials(url: str) -> str:
 
 def _unstructurer(kind: type) -> Callable[[Any], JsonObject]:
     overrides = _omissions(kind)
+    overrides |= {name: override(omit_if_default=True) for name in _SAVED_IF_SET.get(kind, ())}
     if kind is Model:
         overrides["base_url"] = override(unstruct_hook=_without_credentials)
     fields: Callable[[Any], JsonObject] = make_dict_unstructure_fn(
@@ -94,6 +98,7 @@ converter.register_structure_hook_factory(
 converter.register_unstructure_hook(bytes, lambda data: base64.b64encode(data).decode())
 converter.register_structure_hook(bytes, lambda text, _: base64.b64decode(text, validate=True))
 # cattrs would call str(), int() and bool(), which accept almost anything.
+converter.register_structure_hook(float, _exactly(float, int))
 for _kind in (str, int, bool):
     converter.register_structure_hook(_kind, _exactly(_kind))
 converter.register_structure_hook(Effort | int | None, _exactly(str, int, type(None)))

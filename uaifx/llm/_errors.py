@@ -16,6 +16,7 @@ ErrorKind: TypeAlias = Literal[
     "timeout",
     "connection",
     "unsupported",
+    "over_budget",
     "other",
 ]
 
@@ -137,6 +138,12 @@ class UnsupportedError(ModelError):
     """The provider is unknown, or cannot do what was asked. Nothing was sent."""
 
     kind = "unsupported"
+
+
+class OverBudgetError(ModelError):
+    """A `Budget` of the environment is spent. An agent ends as `over_budget` instead."""
+
+    kind = "over_budget"
 
 
 class MalformedResponseError(ModelError):

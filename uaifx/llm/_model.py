@@ -8,6 +8,7 @@ from uaifx.effect import Secret
 
 from ._json import JsonObject
 from ._parts import Origin
+from ._usage import Price
 
 _CREDENTIAL = re.compile(r"auth(?!or$)|key$|token$|secret|password|cookie|credential|^sig$", re.I)
 
@@ -19,9 +20,12 @@ def names_credential(name: str) -> bool:
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """`output_tokens` is the default for a request that sets no `max_tokens`."""
+    """A model's sizes in tokens. None means that one is not known."""
 
     output_tokens: int | None = None
+    """The default for a request that sets no `max_tokens`."""
+    context_tokens: int | None = None
+    """The window, which holds the input and the answer."""
 
 
 @attrs.frozen(kw_only=True)
@@ -52,6 +56,7 @@ class Model:
     key_required: bool = attrs.field(default=False, kw_only=True, repr=False)
     limits: Limits = attrs.field(default=Limits(), kw_only=True, repr=False)
     capabilities: Capabilities = attrs.field(default=Capabilities(), kw_only=True, repr=False)
+    price: Price | None = attrs.field(default=None, kw_only=True, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.api_key, Secret | None):  # anything else would show in the repr

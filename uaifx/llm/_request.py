@@ -151,6 +151,8 @@ class Request:
     )
     provider_options: Mapping[str, JsonObject] = attrs.field(factory=dict, hash=False, repr=False)
     headers: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    metering: Any = attrs.field(default=None, eq=False, repr=False)
+    """The budgets and throttles that it has passed. It is ours, and `evolve` keeps it."""
 
     @model.validator
     def _check_model(self, _field: object, value: object) -> None:

@@ -6,35 +6,9 @@ import attrs
 
 from ._messages import Message
 from ._parts import Citation, HostedToolCall, Reasoning, Text, ToolCall
+from ._usage import Bill, Price, Usage
 
 Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "pause", "other"]
-
-
-@attrs.frozen
-class Usage:
-    """Token counts; None where the provider did not say. They add up with `+`.
-
-    `input_tokens` includes cache reads and writes, and `output_tokens` includes reasoning.
-    """
-
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            _add(self.input_tokens, other.input_tokens),
-            _add(self.output_tokens, other.output_tokens),
-            _add(self.cache_read_tokens, other.cache_read_tokens),
-            _add(self.cache_write_tokens, other.cache_write_tokens),
-            _add(self.reasoning_tokens, other.reasoning_tokens),
-        )
-
-
-def _add(a: int | None, b: int | None) -> int | None:
-    return b if a is None else a + (b or 0)
 
 
 @attrs.frozen
@@ -43,7 +17,16 @@ class Turn:
 
     message: Message
     finish: Finish = "stop"
-    usage: Usage = Usage()
+    usage: Usage = attrs.Factory(Usage)
+    model: str | None = attrs.field(default=None, kw_only=True, eq=False)
+    """Who answered, as `provider:id`, also after a `Fallback`."""
+    price: Price | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """The price that you gave that model, if you did."""
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars. None if the price is unknown, or the server reported no usage."""
+        return bill_of(self).dollars()
 
     @property
     def text(self) -> str:
@@ -65,3 +48,8 @@ class Turn:
     def citations(self) -> tuple[Citation, ...]:
         texts = (part for part in self.message.parts if isinstance(part, Text))
         return tuple(citation for text in texts for citation in text.citations)
+
+
+def bill_of(turn: Turn) -> Bill:
+    searches = sum(call.name == "web_search" for call in turn.hosted_tool_calls)
+    return Bill(turn.model, turn.price, turn.usage, searches)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Self, TypeAlias
 
+import attrs
 import trio
 
 from uaifx.llm import (
@@ -65,6 +66,8 @@ class Script:
             reply = assistant(*_until_error(items))
         if isinstance(reply, Message):
             reply = Turn(reply, "tool_calls" if reply.tool_calls else "stop", Usage(1, 1))
+        if reply.model is None:
+            reply = attrs.evolve(reply, model=str(request.model), price=request.model.price)
         return reply, error
 
 

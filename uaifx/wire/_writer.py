@@ -204,7 +204,8 @@ class TurnWriter:
         if finish in ("stop", "tool_calls"):
             # Servers say either for either, so the content decides.
             finish = "tool_calls" if message.tool_calls else "stop"
-        self.events.append(TurnComplete(Turn(message, finish, usage)))
+        turn = Turn(message, finish, usage, model=str(self.model), price=self.model.price)
+        self.events.append(TurnComplete(turn))
         self._parts, self._by_key = [], {}
 
     def _draft(self, kind: type[D], key: Hashable) -> D:

@@ -18,10 +18,21 @@ from uaifx.agents import (
     budgets_of,
     outcome_of_turn,
     request_for_step,
-    usage_within,
+    turn_within,
 )
 from uaifx.effect import Env, service
-from uaifx.llm import LanguageModel, ModelError, Ok, ToolResult, Turn, Usage, complete_turn, to_json
+from uaifx.llm import (
+    LanguageModel,
+    ModelError,
+    Ok,
+    OverBudgetError,
+    ToolResult,
+    Turn,
+    complete_turn,
+    to_json,
+)
+from uaifx.llm._turn import bill_of
+from uaifx.llm._usage import Bill
 from uaifx.tools import AnyTool, LocalTool, ToolOutput, interrupted, not_started
 
 from ._agents import Definition
@@ -47,7 +58,7 @@ class _Work:
     turn: Turn | None = None
     result: ToolResult | None = None
     settled: bool = False
-    usage: Usage = attrs.Factory(Usage)
+    bills: list[Bill] = attrs.Factory(list)
 
 
 @attrs.define(eq=False)
@@ -85,7 +96,7 @@ class Jobs:
             body = await self.temporal.store(job.run.id, to_json(turn))
             return Turned(body, turn.finish, kinds, definition.settings)
         if (result := work.result) is not None:
-            body = await self.temporal.store(job.run.id, call_body(result, work.usage))
+            body = await self.temporal.store(job.run.id, call_body(result, work.bills))
             if not work.settled:
                 return Called(body, None, over_budget=time.cancel_called)
             return Called(body, "ok" if isinstance(result, Ok) else result.kind)
@@ -97,8 +108,6 @@ class Jobs:
         if any_spent(budgets):
             work.report = Ended("over_budget")
             return
-        for budget in budgets:
-            budget.charge(steps=1)
         history = (*definition.request.messages, *log.state.history)
         request = request_for_step(
             definition.request, definition.toolkit, self.env, history, log.state.steps
@@ -106,10 +115,11 @@ class Jobs:
         try:
             async with service(self.env, LanguageModel).stream(request) as events:
                 turn = await complete_turn(events)
-                for budget in budgets:
-                    budget.charge(usage=turn.usage)
                 if len(turn.tool_calls) <= _MAX_CALLS:
                     work.turn = turn
+        except OverBudgetError:
+            work.report = Ended("over_budget")
+            return
         except ModelError as error:
             if (delay := _retry_delay(error, definition, job.failures)) is None:
                 raise
@@ -138,7 +148,8 @@ class Jobs:
                 results = running.state
                 async for event in running:
                     work.settled |= isinstance(event, ToolOutput)
-                    work.usage += usage_within(event) or Usage()
+                    if turn := turn_within(event):
+                        work.bills.append(bill_of(turn))
         finally:
             (result,) = results
             work.settled |= result not in (untouched, interrupted(call.call))

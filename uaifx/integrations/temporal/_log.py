@@ -23,6 +23,8 @@ from uaifx.llm import (
     from_json,
     to_json,
 )
+from uaifx.llm._turn import bill_of
+from uaifx.llm._usage import Bill
 from uaifx.tools import (
     Answer,
     Question,
@@ -143,7 +145,7 @@ class Log:
             self._messages.append(Message("tool", [call.result for call in self.calls]))
         self.state.turn, self.state.signals = turn, ()
         self.state.steps += 1
-        self.state.usage += turn.usage
+        self.state._tally.add(bill_of(turn))
         return TurnComplete(turn)
 
     def _close(self, call: Call, end: object, body: Json) -> list[DurableEvent]:
@@ -151,7 +153,8 @@ class Log:
         call.job = None
         if isinstance(end, Called):
             call.result = from_json(body["result"], ToolResult)
-            self.state.usage += from_json(body["usage"], Usage)
+            for bill in _bills_in(body):
+                self.state._tally.add(bill)
             if end.status is not None:
                 events = self._settle(call)
         elif end == Lost(began=True):
@@ -198,5 +201,12 @@ class Log:
         self._messages[-1] = Message("tool", [call.current for call in self.calls])
 
 
-def call_body(result: ToolResult, usage: Usage) -> JsonObject:
-    return {"result": to_json(result), "usage": to_json(usage)}
+def call_body(result: ToolResult, bills: list[Bill]) -> JsonObject:
+    return {"result": to_json(result), "bills": [*map(to_json, bills)]}
+
+
+def _bills_in(body: JsonObject) -> tuple[Bill, ...]:
+    if "bills" in body:
+        return from_json(body["bills"], tuple[Bill, ...])
+    usage = from_json(body["usage"], Usage)  # version 1 kept only the sum
+    return () if usage == Usage() else (Bill(None, None, usage),)
