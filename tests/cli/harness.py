@@ -18,7 +18,7 @@ _forks = multiprocessing.get_context("forkserver")
 # One that cannot be imported, for want of an extra, is skipped.
 _forks.set_forkserver_preload(
     [
-        *("pytest", "uaifx.cli._chat", "uaifx.cli._run", "uaifx.llm._converter"),
+        *("pytest", "uaifx.cli._commands.conversation", "uaifx.llm._converter"),
         *("uaifx.providers.openai_chat", "uaifx.integrations.mcp._remote", "annotated_types"),
     ]
 )

@@ -13,7 +13,7 @@ from tests.cli.terminal import CTRL_C, CTRL_D, terminal
 from tests.support.chat import calls, says
 from tests.support.servers import socket_server
 from uaifx.agents import open_questions
-from uaifx.cli._question_text import question_rows
+from uaifx.cli._terminal.asking import question_rows
 from uaifx.llm import ToolCall
 from uaifx.tools import Question
 

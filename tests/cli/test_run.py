@@ -9,6 +9,7 @@ from tests.cli.harness import at, finish, saved, start, uaifx
 from tests.support.chat import DONE, calls, delta, says
 from tests.support.servers import DROP, refusal, socket_server
 from uaifx import dump_history, user
+from uaifx.encoding import RECORDS_VERSION
 
 HOSTILE = "a\x1b]0;x\x07\x9b2J\r\u202e[red]b[/red] :smile:"
 
@@ -83,7 +84,7 @@ async def test_json_holds_any_progress_and_nothing_else():
     assert [type(value) for value in values[2:]] == [str] * 3
     assert result.err == "printed\nfrom a child\n"
     first, *_, last = result.lines
-    assert first == {"type": "start", "version": 1}
+    assert first == {"type": "start", "version": RECORDS_VERSION}
     assert (last["type"], last["outcome"], last["text"]) == ("result", "finished", "ok")
     assert last["usage"]["input_tokens"] == 20
 

@@ -12,6 +12,7 @@ from tests.cli.terminal import Reader
 from tests.integrations.mcp.support import is_running, load, scripted
 from tests.support.chat import calls, says
 from tests.support.servers import refusal, socket_server
+from uaifx.encoding import RECORDS_VERSION
 from uaifx.tools.shell import Shell, ShellUnavailable
 
 needs_mcp = pytest.mark.skipif(not importlib.util.find_spec("mcp"), reason="needs the mcp extra")
@@ -118,7 +119,7 @@ async def test_plugins_are_listed_and_work_only_when_named(project, acme):
         "distribution_version": "1.0",
     }
     lines = (await uaifx("plugins", "--json")).lines
-    assert {"type": "plugin", **entry, "target": "acme:echo", "version": 1} in lines
+    assert {"type": "plugin", **entry, "target": "acme:echo", "version": RECORDS_VERSION} in lines
     assert not (project / "imported").exists()
     async with socket_server(calls(("1", "echo", {"text": "a"})), says("ok")) as server:
         result = await uaifx("run", "Go", *at(server), "--plugin", "parrot", "--middleware", "veto")

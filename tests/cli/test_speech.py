@@ -14,6 +14,7 @@ from tests.cli.harness import uaifx
 from tests.speech.support import assert_tone, sound_file
 from tests.speech.test_http import as_audio, as_json
 from tests.support.servers import DROP, refusal, socket_server
+from uaifx.encoding import RECORDS_VERSION
 from uaifx.speech import read_audio
 
 WAV = sound_file(rate=44_100, channels=2)
@@ -48,7 +49,9 @@ async def test_a_wav_file_gives_a_transcript_that_stays_text():
 
 async def test_an_mp3_file_with_a_language_as_json():
     result, [form] = await transcribe(MP3, "--json", "--language", "fr")
-    assert result.lines == [{"type": "transcript", "text": "Hi.", "language": None, "version": 1}]
+    assert result.lines == [
+        {"type": "transcript", "text": "Hi.", "language": None, "version": RECORDS_VERSION}
+    ]
     assert MP3 in form
     assert b'name="language"\r\n\r\nfr' in form
 
@@ -77,7 +80,9 @@ async def test_speak_replaces_the_file():
     async with socket_server(as_audio([WAV])) as server:
         options = ["-o", "out.wav", "--voice", "v", "--json", *at(server)]
         result = await uaifx("speak", "-", *options, stdin=b"\xef\xbb\xbfHello.\r\n")
-    assert result.lines == [{"type": "speech", "file": "out.wav", "seconds": 0.5, "version": 1}]
+    assert result.lines == [
+        {"type": "speech", "file": "out.wav", "seconds": 0.5, "version": RECORDS_VERSION}
+    ]
     assert (server.received[0].body["input"], server.received[0].body["voice"]) == ("Hello.", "v")
     assert_tone(await read_audio("out.wav"), 0.5)
 

@@ -137,7 +137,8 @@ async def test_a_line_in_another_encoding_is_refused_and_the_chat_goes_on(errors
 async def test_the_last_words_wait_for_a_late_thread(project):
     (project / "late.py").write_text(
         "from kit import *\n"
-        "from uaifx.cli import _main, _output\n"
+        "from uaifx.cli import _main\n"
+        "from uaifx.cli._terminal import output as _output\n"
         "_main._LAST_WORDS_SECONDS, write = 0.001, _output._write_all\n"
         "_output._write_all = lambda *args: (time.sleep(0.05), write(*args))\n"
     )

@@ -16,17 +16,18 @@ from uaifx.integrations.local import LocalModel, LocalModelError, local_model
 from uaifx.llm import ContentFilterError, ContextLengthError, LanguageModel, Model, to_json
 from uaifx.tools import Answer, RequireApproval, Toolkit
 
-from ._asking import asking
-from ._download import DownloadView
-from ._errors import CommandError, as_command_error, warn
+from ._errors import CommandError, as_command_error
 from ._history import HistoryFile
-from ._models import Embedded, build_request, choose_model
-from ._output import Output
+from ._loading.models import Embedded, build_request, choose_model
+from ._loading.services import Services, load_services
+from ._loading.toolset import Toolset, load_toolset
 from ._resuming import describe, resume_command
-from ._screen import Screen
-from ._services import Services, load_services
-from ._toolset import Toolset, load_toolset
-from ._views import JsonView, PersonView, View
+from ._terminal.asking import asking
+from ._terminal.download import DownloadView
+from ._terminal.output import Output
+from ._terminal.reporting import warn
+from ._terminal.screen import Screen
+from ._terminal.views import JsonView, PersonView, View
 
 _UNFINISHED: dict[Outcome | None, str] = {
     "truncated": "The answer was cut short (truncated). Raise --max-tokens, or ask for less.",

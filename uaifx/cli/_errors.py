@@ -1,15 +1,12 @@
 """Every failure as one line that ends in a next step."""
 
 import signal
-import traceback
 
 from uaifx.effect import leaves
-from uaifx.encoding import visible
 from uaifx.integrations.mcp import McpError
 from uaifx.llm import ErrorKind, JsonObject, Model, ModelError
 
-from ._output import Output
-from ._text import one_line, versioned_line
+from ._text import one_line
 
 _MAX_QUOTED_CHARS = 1000
 
@@ -89,18 +86,3 @@ def _next_step(error: ModelError, model: Model | None) -> str:
     if error.kind == "rate_limit" and error.retry_after:
         return f"Try again in {error.retry_after:g} s."
     return _NEXT_STEP[error.kind]
-
-
-def warn(message: str, output: Output) -> None:
-    output.stderr.write(f"uaifx: {one_line(message)}\n")
-
-
-def report(
-    error: CommandError, output: Output, *, as_json: bool = False, verbose: bool = False
-) -> None:
-    if verbose and error.__cause__ is not None:
-        output.stderr.write(visible("".join(traceback.format_exception(error.__cause__))))
-    warn(str(error), output)
-    if as_json and error.in_json:
-        line = {"type": "error", "kind": error.kind, "message": str(error), "outcome": "failed"}
-        output.stdout.write(versioned_line(line | error.details))

@@ -1,7 +1,4 @@
-"""Parses the command line, runs one subcommand, and turns however it ends into an exit status.
-
-The subcommand `name` is declared in `_arguments.py`, and is `main(args, output)` in `_name.py`.
-"""
+"""Parses the command line, runs one subcommand, and turns however it ends into an exit status."""
 
 import importlib
 import signal
@@ -11,12 +8,25 @@ from collections.abc import Sequence
 from uaifx.effect import leaves
 
 from ._arguments import parse
-from ._errors import CommandError, Stopped, as_command_error, report
-from ._log import hide_logs, show_log
-from ._output import Output
+from ._errors import CommandError, Stopped, as_command_error
+from ._terminal.output import Output
+from ._terminal.reporting import hide_logs, report, show_log
 
 _LAST_WORDS_SECONDS = 1.0
 _BROKEN_PIPE = 141
+# Where in `_commands` each subcommand is. Only the one that runs is imported.
+_MODULES = {
+    "run": "conversation",
+    "chat": "conversation",
+    "prepare": "listing",
+    "tools": "listing",
+    "plugins": "listing",
+    "serve": "mcp",
+    "generate": "mcp",
+    "transcribe": "speech",
+    "speak": "speech",
+    "worker": "worker",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.verbose:
         show_log(output)
     try:
-        status = importlib.import_module(f"._{args.command}", __package__).main(args, output)
+        module = importlib.import_module(f"._commands.{_MODULES[args.command]}", __package__)
+        status = getattr(module, args.command)(args, output)
     except (Exception, KeyboardInterrupt, SystemExit, BaseExceptionGroup) as raised:
         failure = as_command_error(raised)
         if any(isinstance(leaf, KeyboardInterrupt) for leaf in leaves(raised)):

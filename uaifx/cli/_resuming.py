@@ -14,7 +14,7 @@ from uaifx.tools import Answer, Question
 
 from ._arguments import parse
 from ._errors import UsageError
-from ._question_text import question_rows
+from ._terminal.asking import question_rows
 
 _NOT_REPEATED = ("command", "prompt", "history", "approve", "deny", "answer")
 _WIDTH = 80

@@ -10,10 +10,11 @@ import attrs
 from uaifx.integrations.mcp import McpError, Server, open_servers, read_config
 from uaifx.tools import DuplicateToolName, Toolkit
 
-from ._errors import UsageError, warn
-from ._loading import load_plugin, load_tools
-from ._output import Output
-from ._signals import Signals, run_until_signal
+from .._errors import UsageError
+from .._terminal.output import Output
+from .._terminal.reporting import warn
+from .._terminal.signals import Signals, run_until_signal
+from .code import load_plugin, load_tools
 
 
 @attrs.frozen

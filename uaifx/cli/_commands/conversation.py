@@ -1,4 +1,4 @@
-"""`uaifx chat`: hold a conversation."""
+"""`uaifx run` and `uaifx chat`: answer one prompt, or hold a conversation."""
 
 import os
 from argparse import Namespace
@@ -8,15 +8,44 @@ import trio
 
 from uaifx.agents import open_questions
 
-from ._asking import can_ask
-from ._dialogue import Dialogue, make_plan, open_dialogue
-from ._errors import CommandError, report
-from ._input import open_lines
-from ._output import Output
-from ._signals import Signals, ignoring_ctrl_c, run_until_signal
+from .._dialogue import Dialogue, Suspended, make_plan, open_dialogue
+from .._errors import CommandError, Stopped, UsageError
+from .._resuming import read_answers
+from .._terminal.asking import can_ask
+from .._terminal.input import open_lines, read_prompt
+from .._terminal.output import Output
+from .._terminal.reporting import report
+from .._terminal.signals import Signals, ignoring_ctrl_c, run_until_signal
 
 
-def main(args: Namespace, output: Output) -> int:
+def run(args: Namespace, output: Output) -> int:
+    plan = make_plan(args)
+    history = plan.file.loaded if plan.file else ()
+    if args.prompt is None and not open_questions(history):
+        raise UsageError(f"--history {args.history} has no open question. Give a prompt.")
+    answers = read_answers(args, history)
+    prompt = None if args.prompt is None else read_prompt(args.prompt, "run")
+    asked = False
+
+    async def run(_: Signals) -> int:
+        nonlocal asked
+        async with open_dialogue(plan, output) as dialogue:
+            asked = True
+            try:
+                await dialogue.ask(prompt, answers)
+            except Suspended:
+                dialogue.show_open_questions()
+                raise
+        return 0
+
+    try:
+        return run_until_signal(run, output)
+    except Stopped as stop:
+        stop.in_json = not asked  # else the result line, which has the usage, stays the last
+        raise
+
+
+def chat(args: Namespace, output: Output) -> int:
     plan = make_plan(args)
     typed = os.isatty(0)
 

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import trio
 
-from ._errors import Stopped
-from ._output import Output
+from .._errors import Stopped
+from .output import Output
 
 T = TypeVar("T")
 

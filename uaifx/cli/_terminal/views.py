@@ -21,10 +21,10 @@ from uaifx.llm import (
 )
 from uaifx.tools import ToolOutput, ToolProgress
 
-from ._errors import summary
-from ._output import Output
-from ._screen import Screen
-from ._text import json_line, one_line, readable_json
+from .._errors import summary
+from .._text import json_line, one_line, readable_json
+from .output import Output
+from .screen import Screen
 
 _PREVIEW_CHARS = 200
 _TAIL_CHARS = 60

@@ -11,15 +11,15 @@ from uaifx.client import Client
 from uaifx.integrations.temporal import DEFAULT_TASK_QUEUE, DurableAgents, DurableError, connect
 from uaifx.llm import LanguageModel
 
-from ._errors import CommandError, UsageError, warn
-from ._loading import load_attribute
-from ._log import show_log
-from ._output import Output
-from ._services import load_services
-from ._signals import Signals, run_until_signal
+from .._errors import CommandError, UsageError
+from .._loading.code import load_attribute
+from .._loading.services import load_services
+from .._terminal.output import Output
+from .._terminal.reporting import show_log, warn
+from .._terminal.signals import Signals, run_until_signal
 
 
-def main(args: Namespace, output: Output) -> int:
+def worker(args: Namespace, output: Output) -> int:
     require_extra("temporal", "A worker", CommandError)
     agents = _load_agents(args.agents)
     services = load_services(args, agents.requires, [LanguageModel])

@@ -11,8 +11,8 @@ from uaifx.effect import Context, Env, Layer, Requirements, layer
 from uaifx.integrations.local import LocalModel
 from uaifx.tools import Middleware
 
-from ._errors import CommandError, UsageError, crash
-from ._loading import load_layer, load_plugin
+from .._errors import CommandError, UsageError, crash
+from .code import load_layer, load_plugin
 
 
 @attrs.frozen

@@ -11,7 +11,7 @@ from uaifx.llm import Message, Model, ModelError, Request
 from uaifx.providers import PROVIDERS
 from uaifx.wire import find_key
 
-from ._errors import UsageError
+from .._errors import UsageError
 
 
 @attrs.frozen

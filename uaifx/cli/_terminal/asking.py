@@ -1,28 +1,35 @@
 """Puts a run's questions to the person at the terminal, one at a time."""
 
+import json
 import os
 import re
+import unicodedata
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
+from rich.cells import chop_cells
 
 from uaifx.effect import Env, open_plain_nursery
 from uaifx.llm import Json, decode_json
-from uaifx.tools import Approver, Asked, ToolValidationError
+from uaifx.tools import Approver, Asked, Question, ToolValidationError
 
-from ._output import Output, Sink
-from ._question_text import question_rows
-from ._screen import Screen
-from ._text import one_line
+from .._text import one_line
+from .output import Output, Sink
+from .screen import Screen
 
 if os.name == "posix":
-    from . import _keyboard
+    from . import keyboard
 
 # A key that was pressed before the question could be seen may still be on its way.
 _SETTLE_SECONDS = 0.25
 _NO = re.compile(r"no?(?:[\s,.:;]+(?P<reason>.*))?", re.IGNORECASE)
+# Every row of the model's text starts with it, so none can pass for a row of ours.
+_GUTTER = "  | "
+_NOT_PLAIN = re.compile(r"[^\n -~]")
+_BLANK_BUT_PRINTABLE = "\u115f\u1160\u2800\u3164\uffa0\ufffc\U0001d159"
+_ESCAPE = re.compile(r"\\.")
 
 
 def can_ask(output: Output) -> bool:
@@ -47,7 +54,7 @@ async def asking(env: Env[Any], screen: Screen) -> AsyncIterator[Env[Any]]:
 async def _ask_each(questions: trio.MemoryReceiveChannel[Asked], screen: Screen) -> None:
     with questions:  # once it is closed, the remaining questions suspend the run
         async for asked in questions:
-            if not (_keyboard.is_ours() and await _ask(asked, screen)):
+            if not (keyboard.is_ours() and await _ask(asked, screen)):
                 asked.defer()
                 return
 
@@ -69,7 +76,7 @@ async def _ask(asked: Asked, screen: Screen) -> bool:
                 nursery.cancel_scope.cancel()
                 return False
             return True
-        _keyboard.discard_typed()
+        keyboard.discard_typed()
         terminal.write("The call has ended, so it needs no answer.\n")
     return True
 
@@ -132,12 +139,12 @@ class _Prompt:
     async def _input(self, prompt: str) -> str:
         while True:
             await self._screen.output.written()
-            _keyboard.discard_typed()
+            keyboard.discard_typed()
             self._terminal.write(prompt)
             line = None
             try:
-                line = await _keyboard.read_line()
-            except _keyboard.UnusableLine as error:
+                line = await keyboard.read_line()
+            except keyboard.UnusableLine as error:
                 self._terminal.write(f"\n{error}")
                 continue
             finally:
@@ -146,3 +153,30 @@ class _Prompt:
             if line is None:
                 raise EOFError
             return line
+
+
+def question_rows(question: Question, width: int, *, ascii_only: bool) -> list[str]:
+    """The tool and all of its arguments, as JSON, in rows that a terminal need not wrap."""
+    wish = "needs approval" if question.kind == "approval" else "asks"
+    rows = [f"{one_line(question.call.name)} {wish}:"]
+    rows += _quoted(question.call.input, width, ascii_only, indent=2)
+    if question.answer_schema:
+        rows += ["The answer must fit:", *_quoted(question.answer_schema, width, ascii_only)]
+    return rows
+
+
+def _quoted(value: object, width: int, ascii_only: bool, indent: int | None = None) -> list[str]:
+    text = _NOT_PLAIN.sub(_legible, json.dumps(value, ensure_ascii=ascii_only, indent=indent))
+    # A script is read line by line. The `\n` stays, which tells this break from a wrap.
+    text = _ESCAPE.sub(lambda found: "\\n\n" if found[0] == "\\n" else found[0], text)
+    room = max(width - len(_GUTTER) - 1, 2)
+    return [_GUTTER + row for line in text.split("\n") for row in chop_cells(line, room)]
+
+
+def _legible(found: re.Match[str]) -> str:
+    """Escape a character that has no cell of its own, or leaves its cell empty."""
+    char = found[0]
+    is_mark = unicodedata.category(char) in ("Mn", "Me")
+    if char.isprintable() and not is_mark and char not in _BLANK_BUT_PRINTABLE:
+        return char
+    return json.dumps(char)[1:-1]

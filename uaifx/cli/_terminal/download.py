@@ -6,7 +6,7 @@ from rich.table import Column
 
 from uaifx.integrations.local import Converting, Downloading, Loading, Progress, Waiting
 
-from ._screen import Screen
+from .screen import Screen
 
 
 class DownloadView:

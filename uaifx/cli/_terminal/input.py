@@ -14,12 +14,12 @@ from typing import TextIO, TypeAlias, cast
 
 import trio
 
-from ._errors import UsageError
-from ._output import Output
-from ._signals import ignoring_ctrl_c
+from .._errors import UsageError
+from .output import Output
+from .signals import ignoring_ctrl_c
 
 if os.name == "posix":
-    from . import _keyboard
+    from . import keyboard
 
 _PASTE_MARKERS_OFF = "\x1b[?2004l"
 MAX_PROMPT_CHARS = 16_000_000
@@ -78,7 +78,7 @@ def _checked(read: Callable[[int], str]) -> str:
 async def _open_editor(output: Output) -> AsyncIterator[ReadLine]:
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        script = Path(__file__).with_name("_line_editor.py")
+        script = Path(__file__).with_name("line_editor.py")
         with ignoring_ctrl_c():  # it inherits this, or an early one would end it as it starts
             process = await trio.lowlevel.open_process(
                 [sys.executable, "-P", script, str(theirs.fileno())],
@@ -92,7 +92,7 @@ async def _open_editor(output: Output) -> AsyncIterator[ReadLine]:
 
         async def edit() -> str | None:
             nonlocal restore_mode
-            reply, restore_mode = bytearray(), _keyboard.remember_mode()
+            reply, restore_mode = bytearray(), keyboard.remember_mode()
             with suppress(trio.BrokenResourceError):
                 await channel.send_all(b"\n")
                 async for data in channel:
@@ -111,5 +111,5 @@ async def _open_editor(output: Output) -> AsyncIterator[ReadLine]:
                 await process.wait()
             if restore_mode is not None:
                 restore_mode()
-                has_markers = _keyboard.is_foreground() and os.environ.get("TERM") != "dumb"
+                has_markers = keyboard.is_foreground() and os.environ.get("TERM") != "dumb"
                 output.stderr.write(f"{_PASTE_MARKERS_OFF}\n" if has_markers else "\n")

@@ -14,8 +14,8 @@ from rich.text import Text
 from uaifx.effect import open_plain_nursery
 from uaifx.encoding import visible
 
-from ._output import Output, Sink
-from ._text import one_line
+from .._text import one_line
+from .output import Output, Sink
 
 _FRAME_SECONDS = 0.1
 _MAX_LIVE_ROWS = 6

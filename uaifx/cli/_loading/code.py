@@ -14,7 +14,7 @@ from typing import Any, Literal
 from uaifx.effect import Layer
 from uaifx.tools import Tool, Toolkit
 
-from ._errors import UsageError, crash
+from .._errors import UsageError, crash
 
 
 def load_tools(spec: str) -> list[Tool[Any]]:

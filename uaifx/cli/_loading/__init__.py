@@ -1,0 +1,1 @@
+"""What the options name: the model, tools and services. All is checked before any is opened."""
