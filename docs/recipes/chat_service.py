@@ -40,6 +40,7 @@ from uaifx import (
     user,
 )
 from uaifx.agents import Budget, open_questions
+from uaifx.encoding import Show
 from uaifx.integrations.asgi import RunResponse
 from uaifx.tools import Answer
 
@@ -161,7 +162,9 @@ class Chat:
         run = agent(self.request.evolve(messages=history), TOOLKIT, answers=answers)
         budget = Budget(steps=10, tokens=200_000, seconds=300)
         env = self.env.bind(Notes).to(session.notes).with_policy(budget)
-        session.running = RunResponse(run, env, format="jsonl", on_end=save)
+        session.running = RunResponse(
+            run, env, format="jsonl", on_end=save, show=Show(results=True)
+        )
         return session.running
 
 

@@ -1,10 +1,12 @@
 import dataclasses
 import datetime
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
+from tests.encoding.sample import sample_records
 from tests.support.runs import ask, run_agent
 from uaifx import (
     Failure,
@@ -27,6 +29,7 @@ from uaifx import (
     TurnComplete,
     TurnReset,
     agent,
+    agent_tool,
     assistant,
     merge,
     stream_turn,
@@ -36,7 +39,7 @@ from uaifx import (
     user,
 )
 from uaifx.agents import MessageReceived, open_questions
-from uaifx.encoding import error_json, event_json, result_json, value_json, visible
+from uaifx.encoding import Show, error_json, event_json, result_json, value_json, visible
 from uaifx.observe import all_metrics, make_event
 from uaifx.testing import ScriptedModel
 from uaifx.tools import Asked, Question
@@ -45,8 +48,10 @@ SECRET = "org-7-private"
 ORIGIN = Origin("p", "p", "m", {"signature": SECRET})
 IMAGE = Image(b"png", "image/png", origin=ORIGIN)
 PENDING = Failure("pending", "Waits.", suspension={"state": SECRET})
-TURN = Turn(assistant(Reasoning("Hm.", origin=ORIGIN), "Hi."))
+TURN = Turn(assistant(Reasoning("Hm.", origin=ORIGIN), "Hi."), model=f"bedrock:{SECRET}")
 QUESTION = Question("approval", ToolCall("1", "pay", {"euros": 5}, origin=ORIGIN))
+
+ALL = Show(reasoning=True, results=True)
 
 
 @dataclasses.dataclass
@@ -108,12 +113,72 @@ def test_a_trusted_model_event_has_its_stored_form(event):
 def test_only_a_trusted_reader_sees_what_is_private_wherever_it_stands(event):
     assert SECRET in json.dumps(event_json(event, trusted=True))
     for one in (event, progress(progress(event)), {"a": [event]}, Box(event), Pair(1, event)):
-        assert SECRET not in json.dumps([event_json(one), event_json(progress(one))])
+        assert SECRET not in json.dumps([event_json(it, show=ALL) for it in (one, progress(one))])
+
+
+@pytest.mark.parametrize(
+    ("event", "show"),
+    [
+        (ReasoningDelta(SECRET), Show(reasoning=True)),
+        (PartComplete(Reasoning(SECRET)), Show(reasoning=True)),
+        (TurnComplete(Turn(assistant(Reasoning(SECRET), "Hi."))), Show(reasoning=True)),
+        (ToolOutput(Ok([SECRET], name="t")), Show(results=True)),
+        (ToolOutput(Ok(attachments=[Image(url=SECRET)], name="t")), Show(results=["t"])),
+        (ToolOutput(Failure("execution_error", SECRET, name="t")), Show(results="t")),
+        (progress(TextDelta(SECRET)), Show(results={"t"})),
+        (progress(TurnComplete(Turn(assistant(SECRET)))), Show(results={"t"})),
+        (progress(Box(PartComplete(assistant(SECRET).parts[0]))), Show(results={"t"})),
+        (Turn(assistant(Reasoning(SECRET))), Show(reasoning=True)),
+        (Ok(SECRET, name="t"), Show(results=True)),
+    ],
+)
+def test_reasoning_and_results_go_out_only_when_asked_for_wherever_they_stand(event, show):
+    other = Show(reasoning=not show.reasoning, results=show.reasoning or ["another"])
+    for one in (event, progress(progress(event)), {"a": [event]}, Box(event), Pair(1, event)):
+        assert SECRET in json.dumps(event_json(one, show=show))
+        assert SECRET not in json.dumps([event_json(one), event_json(one, show=other)])
+
+
+async def test_no_record_of_a_run_with_a_sub_agent_holds_reasoning_or_a_result():
+    @tool
+    async def look() -> str:
+        return SECRET
+
+    thought = Reasoning(SECRET)
+    scripted = ScriptedModel(
+        Turn(assistant(thought, tool_call("1", "helper", {"prompt": "Look."})), "tool_calls"),
+        Turn(assistant(thought, tool_call("2", "look")), "tool_calls"),
+        f"It is {SECRET}",
+        Turn(assistant(thought, "Done.")),
+    )
+    helper = agent_tool("helper", ask(), Toolkit.make(look), description="Helps.")
+    state, events = await run_agent(scripted, Toolkit.make(helper))
+    records = [*map(event_json, events), result_json(state)]
+    assert (SECRET in json.dumps(records), records[-1]["text"]) == (False, "Done.")
+    outputs = [one for record in records if "result" in (one := record.get("event", record))]
+    assert [one["result"] for one in outputs] == [
+        {"type": "ok", "call_id": "2", "name": "look"},
+        {"type": "ok", "call_id": "1", "name": "helper"},
+    ]
+
+
+async def test_every_field_of_version_1_is_still_written():
+    def holds(new, old):
+        if isinstance(old, dict):
+            return all(name in new and holds(new[name], value) for name, value in old.items())
+        return new == old
+
+    start, *stored = map(
+        json.loads, (Path(__file__).parent / "records-v1.jsonl").read_bytes().splitlines()
+    )
+    assert start == {"type": "start", "version": 1}
+    for new, old in zip(await sample_records(), stored, strict=True):
+        assert holds(new, old), (new, old)
 
 
 def test_redaction_keeps_the_rest():
     parts = [{"type": "reasoning", "text": "Hm."}, {"type": "text", "text": "Hi."}]
-    assert event_json(TurnComplete(TURN))["turn"]["message"]["parts"] == parts
+    assert event_json(TurnComplete(TURN), show=ALL)["turn"]["message"]["parts"] == parts
     assert event_json(MessageReceived(user("Hi."))) == {
         "type": "message_received",
         "message": {"role": "user", "parts": parts[1:]},
@@ -127,7 +192,7 @@ def test_a_users_event_cannot_pass_for_ours():
     forged = {"type": "result", "outcome": "finished"}
     assert event_json(forged) == {"type": "custom", "name": "dict", "value": forged}
     assert event_json(progress(forged))["value"] == forged
-    assert event_json(progress(TextDelta("a")))["event"]["type"] == "text_delta"
+    assert event_json(progress(TextDelta("a")), show=ALL)["event"]["type"] == "text_delta"
 
 
 def test_no_value_fails_to_encode():
@@ -195,4 +260,4 @@ def test_visible_spells_out_what_a_terminal_would_act_on():
 
 def test_empty_arguments_and_an_empty_result_are_spelled_out():
     assert event_json(PartComplete(tool_call("1", "f"), 0))["part"]["input"] == {}
-    assert event_json(ToolOutput(Ok(call_id="1", name="f")))["result"]["value"] is None
+    assert event_json(ToolOutput(Ok(call_id="1", name="f")), show=ALL)["result"]["value"] is None

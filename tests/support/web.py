@@ -1,13 +1,15 @@
-"""Hypercorn's Trio worker on loopback, and readers for what it streams."""
+"""Hypercorn's Trio worker and uvicorn on loopback, and readers for what it streams."""
 
 import json
 import re
+import socket
 import ssl
 from contextlib import asynccontextmanager
 
 import httpx
 import hypercorn.trio
 import trio
+import uvicorn
 
 _LAST_RECORD = re.compile(rb'{"type":"(result|error)".*\n')
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the CA bundle is slow
@@ -24,7 +26,23 @@ async def visiting(serve, *args):
         nursery.cancel_scope.cancel()
 
 
-def hosting(app):
+async def _uvicorn(app, loop, task_status):
+    server = uvicorn.Server(uvicorn.Config(app, loop=loop, ws="none", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(trio.to_thread.run_sync, server.run, [listener])
+            try:
+                await until(lambda: server.started)
+                task_status.started([f"http://127.0.0.1:{listener.getsockname()[1]}"])
+                await trio.sleep_forever()
+            finally:
+                server.should_exit = True
+
+
+def hosting(app, server="hypercorn"):
+    """`server` may also be `asyncio` or `uvloop`, for uvicorn on that loop in a thread."""
+    if server != "hypercorn":
+        return visiting(_uvicorn, app, server)
     config = hypercorn.Config.from_mapping(bind="127.0.0.1:0", errorlog=None)
     return visiting(hypercorn.trio.serve, app, config)
 

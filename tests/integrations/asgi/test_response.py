@@ -17,13 +17,17 @@ from uaifx import (
     IncompleteError,
     MissingRequirement,
     ModelConnectionError,
+    Reasoning,
     ToolContext,
     Toolkit,
+    Turn,
     agent,
+    assistant,
     stream,
     tool,
     tool_call,
 )
+from uaifx.encoding import Show
 from uaifx.integrations.asgi import RunResponse
 from uaifx.testing import ScriptedModel
 
@@ -91,7 +95,7 @@ async def test_a_run_streams_to_its_result(app, saved, format, media_type):
         again = await http.post("/")
     assert (reply.headers["content-type"], reply.headers["x-run"]) == (media_type, "7")
     first, *events, last = records(reply.text)
-    assert first == {"type": "start", "version": 1}
+    assert first == {"type": "start", "version": 2}
     assert [one["text"] for one in events if one["type"] == "text_delta"] == ["All ", "done."]
     assert [one["value"] for one in events if one["type"] == "tool_progress"] == ["waiting"]
     assert (last["type"], last["outcome"], last["steps"]) == ("result", "finished", 2)
@@ -208,6 +212,28 @@ async def test_a_slow_client_gets_everything_in_bounded_chunks(autojump_clock):
     assert last == {"type": "result", "outcome": "ended"}
     assert len(chunks) < 20
     assert max(len(chunk) for _, chunk in chunks) < 66 * 2**10
+
+
+@pytest.mark.parametrize("seconds", [0, 1e9])
+async def test_a_client_that_never_reads_again_is_let_go(autojump_clock, saved, seconds):
+    async def send(message):
+        if message["type"] == "http.response.body":
+            await trio.sleep_forever()
+
+    scope = {"type": "http", "method": "POST", "headers": []}
+    await waiting(seconds, on_end=saved)(scope, trio.sleep_forever, send)
+    assert (trio.current_time(), saved[0].outcome) == (90, "cancelled" if seconds else "finished")
+
+
+@pytest.mark.parametrize("shown", [False, True])
+async def test_reasoning_and_results_stay_on_the_server_unless_asked_for(autojump_clock, shown):
+    turn = Turn(
+        assistant(Reasoning("pondered"), tool_call("1", "wait", {"seconds": 0})), "tool_calls"
+    )
+    options = {"show": Show(reasoning=True, results=True)} if shown else {}
+    response = RunResponse(agent(ask(), KIT), ScriptedModel(turn, "Done.").env, **options)
+    body = str(received(await call(response)))
+    assert [word in body for word in ("pondered", "waited", "withheld")] == [shown, shown, False]
 
 
 @pytest.mark.parametrize("after", [None, 5])

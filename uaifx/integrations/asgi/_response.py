@@ -1,23 +1,37 @@
-"""Streams a run as an HTTP response, from any ASGI server that runs on Trio."""
+"""Streams a run as an HTTP response, from any ASGI server."""
 
 import functools
 import inspect
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, MutableMapping
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeAlias, TypeVar
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 import attrs
 import trio
 
 from uaifx.effect import Env, Events, Stream, open_plain_nursery
-from uaifx.encoding import error_json, event_json, json_line, result_json, sse_frame, start_json
+from uaifx.encoding import (
+    Show,
+    error_json,
+    event_json,
+    json_line,
+    result_json,
+    sse_frame,
+    start_json,
+)
+from uaifx.encoding._records import NOTHING_MORE
 from uaifx.llm import JsonObject
+
+from ._outbox import Outbox
 
 if TYPE_CHECKING:
     import quart
 
-__all__ = ["RunResponse"]
+try:  # FastAPI sends a route's value as it is only if that is one of Starlette's responses.
+    from starlette.responses import Response
+except ImportError:
+    Response = object  # type: ignore[assignment,misc]
 
 R = TypeVar("R")
 S = TypeVar("S")
@@ -28,7 +42,6 @@ _Send: TypeAlias = Callable[[_Message], Awaitable[None]]
 
 logger = logging.getLogger("uaifx.asgi")
 
-_BUFFER_BYTES = 64 * 2**10
 _ON_END_SECONDS = 30
 _START = start_json()
 _HEADERS = {
@@ -55,7 +68,11 @@ _FORMATS = {
 }
 
 
-class RunResponse(Generic[S]):
+class _Stalled(ConnectionAbortedError):
+    """Ends a response without another send, which would wait for ever too."""
+
+
+class RunResponse(Response, Generic[S]):
     """An ASGI response that opens `run` with `env` and sends its events, then a result or error.
 
     A disconnect cancels the run, and so does a client that reads nothing for `stall_timeout`
@@ -73,6 +90,7 @@ class RunResponse(Generic[S]):
         heartbeat: float = 15,
         stall_timeout: float = 60,
         headers: Mapping[str, str] | None = None,
+        show: Show = NOTHING_MORE,
         trusted: bool = False,
     ) -> None:
         if format not in _FORMATS:
@@ -84,17 +102,21 @@ class RunResponse(Generic[S]):
         self._format = _FORMATS[format]
         self._on_end = on_end
         self._trusted = trusted
-        self._headers = {"content-type": self._format.media_type, **_HEADERS}
-        for name, value in (headers or {}).items():
-            if not (name + value).isprintable():
-                raise ValueError(f"The header {name!r} holds a control character.")
-            self._headers[name.lower()] = value
-        self._outbox = _Outbox(self._format.heartbeat, heartbeat, stall_timeout)
+        self._show = show
+        self.status_code = 200
+        self.raw_headers = _encoded({"content-type": self._format.media_type, **_HEADERS}, headers)
+        self.background = None
+        self._outbox = Outbox(self._format.heartbeat, heartbeat, stall_timeout)
         self._scope = trio.CancelScope()
         self._events: Events[object, S] | None = None
         self._sent = False
         self.error: Exception | None = None
         """What the run or `on_end` raised. It is logged too, on `uaifx.asgi`."""
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, state):  # FastAPI knows a return annotation only by its class
+            return cls
 
     @property
     def state(self) -> S | None:
@@ -106,6 +128,19 @@ class RunResponse(Generic[S]):
         self._scope.cancel()
 
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
+        if trio.lowlevel.in_trio_task():
+            await self._respond(scope, receive, send)
+        else:
+            from uaifx.integrations.asyncio._crossing import from_asyncio, run_in_trio
+
+            self._call_on_end = from_asyncio(self._call_on_end)  # type: ignore[method-assign]
+            await run_in_trio(
+                lambda: self._respond(scope, from_asyncio(receive), from_asyncio(send))
+            )
+        if self.background is not None:
+            await self.background()
+
+    async def _respond(self, scope: _Message, receive: _Receive, send: _Send) -> None:
         async def deliver(type: str, **fields: object) -> None:
             try:
                 await send({"type": f"http.response.{type}", **fields})
@@ -118,25 +153,28 @@ class RunResponse(Generic[S]):
                 pass
             connected.cancel()
 
-        headers = [(name.encode(), value.encode()) for name, value in self._headers.items()]
-        with trio.CancelScope() as connected:
+        headers = self.raw_headers
+        with suppress(_Stalled), trio.CancelScope() as connected:
             if _wants_no_run(scope):
                 await deliver("start", status=204, headers=headers)
             else:
                 async with self._open_body() as chunks, open_plain_nursery() as nursery:
                     nursery.start_soon(watch)
-                    await deliver("start", status=200, headers=headers)
+                    await deliver("start", status=self.status_code, headers=headers)
                     async for chunk in chunks:
                         await deliver("body", body=chunk, more_body=True)
                     # The end of a response is reported as a disconnect, which must not cut it off.
                     nursery.cancel_scope.cancel()
+            connected.relative_deadline = self._outbox.patience
             await deliver("body", body=b"", more_body=False)
 
     def for_quart(self) -> "quart.Response":
         """Return this from a Quart view, which cannot return an ASGI app."""
         import quart
+        from werkzeug.datastructures import Headers
 
-        response = quart.Response(b"", 204, self._headers)
+        headers = [(name.decode(), value.decode()) for name, value in self.raw_headers]
+        response = quart.Response(b"", 204, Headers(headers))
         del response.headers["content-length"]
         response.timeout = None  # Quart would cut the run off after a minute
         if not _wants_no_run(quart.request.scope):
@@ -146,7 +184,7 @@ class RunResponse(Generic[S]):
         return response
 
     @asynccontextmanager
-    async def _open_body(self) -> AsyncIterator["_Outbox"]:
+    async def _open_body(self) -> AsyncIterator[Outbox]:
         if self._sent:
             raise RuntimeError("A RunResponse is sent once. Make one for each request.")
         self._sent = True
@@ -154,8 +192,11 @@ class RunResponse(Generic[S]):
         # A task of its own, so that the run can end and be saved while a send is stuck.
         async with open_plain_nursery() as nursery:
             nursery.start_soon(self._produce)
-            yield self._outbox
+            with self._outbox.sending:
+                yield self._outbox
             nursery.cancel_scope.cancel()
+        if self._outbox.sending.cancelled_caught:
+            raise _Stalled("The client stopped reading.")
 
     async def _produce(self) -> None:
         try:
@@ -167,7 +208,7 @@ class RunResponse(Generic[S]):
         if self.error is not None:
             last = error_json(self.error, self.state, trusted=self._trusted)
         else:
-            last = result_json(self.state, trusted=self._trusted)
+            last = result_json(self.state, show=self._show, trusted=self._trusted)
             last.setdefault("outcome", "cancelled" if self._scope.cancelled_caught else "ended")
         self._outbox.put(self._format.frame(last))
         self._outbox.close()
@@ -178,7 +219,9 @@ class RunResponse(Generic[S]):
             async with self._open() as events:
                 self._events = events
                 async for event in events:
-                    outbox.put(frame(event_json(event, trusted=trusted)))
+                    record = event_json(event, show=self._show, trusted=trusted)
+                    if record["type"] != "withheld":
+                        outbox.put(frame(record))
                     if outbox.is_full and not await outbox.wait_for_room():
                         self.stop()
                         await trio.lowlevel.checkpoint()
@@ -188,64 +231,28 @@ class RunResponse(Generic[S]):
             return
         try:
             with trio.fail_after(_ON_END_SECONDS, shield=True):
-                if inspect.isawaitable(saving := self._on_end(self._events.state)):
-                    await saving
+                await self._call_on_end(self._on_end, self._events.state)
         except Exception as error:
             self._fail("on_end failed", error)
+
+    async def _call_on_end(self, on_end: Callable[[S], object], state: S) -> None:
+        if inspect.isawaitable(saving := on_end(state)):
+            await saving
 
     def _fail(self, what: str, error: Exception) -> None:
         logger.error(what, exc_info=error)
         self.error = self.error or error
 
 
+def _encoded(ours: Mapping[str, str], added: Mapping[str, str] | None) -> list[tuple[bytes, bytes]]:
+    headers = {**ours, **{name.lower(): value for name, value in (added or {}).items()}}
+    for name, value in headers.items():
+        if not (name + value).isprintable():
+            raise ValueError(f"The header {name!r} holds a control character.")
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
 def _wants_no_run(scope: Mapping[str, Any]) -> bool:
     """An `EventSource` asks again whenever its stream ends, until the answer is 204."""
     reconnects = any(name == b"last-event-id" for name, _ in scope["headers"])
     return reconnects or scope["method"] == "HEAD"
-
-
-class _Outbox:
-    """Frames on their way to the client. A read takes all that wait, so a burst is one write."""
-
-    def __init__(self, heartbeat: bytes, interval: float, stall_timeout: float) -> None:
-        self._heartbeat = heartbeat
-        self._interval = interval
-        self._stall_timeout = stall_timeout
-        self._buffer = bytearray()
-        self._closed = False
-        self._for_frames = trio.lowlevel.ParkingLot()
-        self._for_room = trio.lowlevel.ParkingLot()
-
-    @property
-    def is_full(self) -> bool:
-        return len(self._buffer) >= _BUFFER_BYTES
-
-    def put(self, frame: bytes) -> None:
-        if not self._buffer:
-            self._for_frames.unpark_all()
-        self._buffer += frame
-
-    def close(self) -> None:
-        self._closed = True
-        self._for_frames.unpark_all()
-
-    async def wait_for_room(self) -> bool:
-        with trio.move_on_after(self._stall_timeout):
-            await self._for_room.park()
-        return not self.is_full
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> bytes:
-        if self._buffer or self._closed:
-            await trio.lowlevel.checkpoint()
-        else:
-            with trio.move_on_after(self._interval):
-                await self._for_frames.park()
-        if self._closed and not self._buffer:
-            raise StopAsyncIteration
-        chunk = bytes(self._buffer) or self._heartbeat
-        self._buffer.clear()
-        self._for_room.unpark_all()
-        return chunk
