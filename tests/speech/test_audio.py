@@ -6,7 +6,8 @@ import wave
 import pytest
 import soundfile
 
-from tests.speech.support import assert_tone, cut, sound_file, tone
+from tests.speech.support import assert_tone, cut, sound_file, tone, transcriber
+from tests.support.servers import MemoryServer
 from uaifx.speech import (
     MAX_AUDIO_BYTES,
     RECOGNITION_FORMAT,
@@ -76,6 +77,33 @@ async def test_an_mp3_with_tags(padding):
 @pytest.mark.parametrize("tail", [b"\1\2\3", bytes(9000), b"LIST" + b"\1" * 9000], ids=len)
 async def test_what_follows_a_wav_file_is_not_sound(tail):
     assert await read_audio(WAV + tail) == tone()
+
+
+@pytest.mark.parametrize(
+    ("format", "subtype", "rate"),
+    [
+        *((format, None, 48_000) for format in ("AIFF", "OGG", "FLAC", "RF64", "W64", "AU")),
+        *(("MP3", None, rate) for rate in (44_100, 24_000, 8000)),
+        ("OGG", "OPUS", 48_000),
+    ],
+)
+async def test_a_cut_file_is_neither_read_nor_uploaded(format, subtype, rate):
+    file, server = sound_file(3, rate, 1, format, subtype), MemoryServer()
+    assert (await read_audio(file)).duration == 3
+    sizes = [len(file) // 2, len(file) - 2]
+    if start := {"OGG": b"OggS", "FLAC": b"\xff\xf8", "MP3": file[:2]}.get(format):
+        sizes.append(file.index(start, len(file) // 2))  # between two pages or frames
+    async with transcriber("openai:m", server.url, transport=server) as ears:
+        for size in sizes:
+            for use in (read_audio, ears.transcribe):
+                with pytest.raises(AudioError, match=r"cut short|damaged"):
+                    await use(ID3 + file[:size] if format == "MP3" else file[:size])
+    assert not server.received
+
+
+async def test_two_ogg_files_in_a_row_are_not_read_as_the_first():
+    with pytest.raises(AudioError, match="several Ogg files"):
+        await read_audio(2 * sound_file(format="OGG"))
 
 
 async def test_a_compressed_wav():

@@ -371,3 +371,21 @@ async def test_one_mistral_layer_is_all_three_services_on_one_key():
 def test_a_name_that_says_too_little(layer, name, advice):
     with pytest.raises((UnsupportedError, InvalidRequestError), match=advice):
         layer(name)
+
+
+async def test_gpt_transcribe_takes_and_gives_a_list_of_languages():
+    reply = checked(openai.Transcription, {"text": "Salut.", "languages": [{"code": "fr"}]})
+    server = FormServer(as_json(reply))
+    async with transcriber("openai", URL, transport=server) as ears:
+        assert await ears.transcribe(tone(), language="fr") == Transcript("Salut.", "fr")
+    [form] = server.forms
+    assert form == {"model": "gpt-transcribe", "languages[]": "fr", "file": form["file"]}
+
+
+@pytest.mark.parametrize("id", ["eleven_v3", "eleven_v4_turbo"])
+async def test_models_without_a_socket_speak_over_http(id):
+    server = FormServer(STREAMS["elevenlabs"], STREAMS["elevenlabs"])
+    async with synthesizer(f"elevenlabs:{id}", URL, transport=server) as voice:
+        events = await collect(voice.speak("One. Two."))
+    assert server.forms == [{"text": text, "model_id": id} for text in ("One.", "Two.")]
+    assert sum(e.duration for e in events if isinstance(e, Audio)) == pytest.approx(1)

@@ -17,6 +17,7 @@ class Hub(ThreadingHTTPServer):
         self.requests = []
         self.downloads = []  # (file, offset)
         self.status = None
+        self.answer = None  # a function of the handler, in place of all else
         self.faults = []  # one for each download of weights: drop, stall, damage or ignore range
         self.claimed_size = None
         self.released = threading.Event()
@@ -29,6 +30,8 @@ class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append((self.path, self.headers["Authorization"]))
+        if hub.answer:
+            return hub.answer(self)
         if hub.status:
             return self.answer(hub.status, {"Content-Type": "text/html"}, b"<html>No</html>")
         if self.path.startswith("/api/models/"):

@@ -118,6 +118,10 @@ def is_wav(data: bytes | bytearray) -> bool:
     return data[:4] == b"RIFF" and data[8:12] == b"WAVE"
 
 
+class CutShort(AudioError):
+    """The audio stops inside a header or a frame, or before its stated length."""
+
+
 def check_size(size: int, what: str) -> None:
     if size > MAX_AUDIO_BYTES:
         raise AudioError(f"{what} is over {MAX_AUDIO_BYTES // 2**20} MiB. Cut it into parts.")

@@ -2,7 +2,7 @@
 
 import re
 
-from ._audio import Audio, AudioError, AudioFormat, is_wav
+from ._audio import Audio, AudioError, AudioFormat, CutShort, is_wav
 from ._wav import check_trailer, parse_header
 
 _SIGNATURE_BYTES = 12
@@ -16,10 +16,6 @@ class NotRawAudio(AudioError):
     def __init__(self, data: bytes) -> None:
         super().__init__("The stream is neither plain WAV nor raw samples of a stated format.")
         self.data = data
-
-
-class CutShort(AudioError):
-    """The stream stopped inside a header or a frame, or before its stated length."""
 
 
 class AudioDecoder:

@@ -1,6 +1,7 @@
 """ElevenLabs: Scribe for transcription, and synthesis over HTTP and WebSocket."""
 
 import base64
+import re
 from collections import deque
 from collections.abc import AsyncIterable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -49,6 +50,8 @@ _CLOSING_SILENCE = base64.b64encode(bytes(RECOGNITION_FORMAT.sample_rate)).decod
 _SETTLE_SECONDS = 2.0
 # The server hangs up after 20 s without text, which a tool call may well take.
 _KEEP_ALIVE_SECONDS = 10.0
+# `stream-input` answers 403 from v3 on, so these get a request for each sentence.
+_WITHOUT_SOCKET = re.compile(r"eleven_v[3-9]")
 _ERRORS: Mapping[str, type[ModelError]] = {
     "auth_error": AuthenticationError,
     "unaccepted_terms": AuthenticationError,
@@ -145,6 +148,8 @@ class ElevenLabsSynthesizer(RemoteSynthesizer):
         voice: str | None = None,
         format: AudioFormat = SPEECH_FORMAT,
     ) -> AbstractAsyncContextManager[AsyncIterable[SpeechEvent]]:
+        if _WITHOUT_SOCKET.match(self.remote.model.id):
+            return super().speak(deltas, voice=voice, format=format)
         query = {"model_id": self.remote.model.id, "output_format": _PCM_NAME}
         converse = self.remote.websocket(
             f"{_voice_path(voice or self.voice)}/stream-input?{urlencode(query)}"

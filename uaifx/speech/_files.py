@@ -19,12 +19,14 @@ from ._audio import (
     Audio,
     AudioError,
     AudioFormat,
+    CutShort,
     check_size,
     is_wav,
 )
+from ._completeness import check_complete, id3_size
 from ._convert import BLOCK_SECONDS, encode_samples, gather_blocks
 from ._extra import load
-from ._wav import check_trailer, encode_wav, parse_header
+from ._wav import PLACEHOLDER_SIZE, check_trailer, encode_wav, parse_header
 
 AudioFile: TypeAlias = str | os.PathLike[str] | bytes
 """A path, or a file's content."""
@@ -33,6 +35,7 @@ AudioFile: TypeAlias = str | os.PathLike[str] | bytes
 _COMPRESSED = {"MP3": "audio/mpeg", "FLAC": "audio/flac", "OGG": "audio/ogg"}
 # Programs leave a little junk at the end of a file. More than this may be sound.
 _MAX_TAIL_BYTES = 4096
+_READ_SECONDS = 3600  # the file may be a pipe from a recorder
 _MORE_MP3 = re.compile(rb"(?:TAG.{125})?(?:\xff|ID3)", re.DOTALL)  # a frame, or another file
 
 
@@ -46,8 +49,12 @@ class Upload:
 async def read_audio(file: AudioFile, format: AudioFormat | None = None) -> Audio:
     """Decode a WAV, MP3, FLAC, Ogg or AIFF file, whatever its name says.
 
-    Without a `format` it keeps its rate and channels, and a WAV file its encoding too. A file
-    that is missing, empty, damaged or too large raises `AudioError`.
+    Without a `format` it keeps its rate and channels, and a WAV file its encoding too. Decoding
+    happens in a thread, which stops when this is cancelled.
+
+    Raises:
+        AudioError: The file is missing, empty, damaged or too large, or it holds less or more
+            sound than it states, as after a broken download or when two files were joined.
     """
     with _naming(file):
         return await trio.to_thread.run_sync(_decode, await _content(file), format)
@@ -98,7 +105,7 @@ def _naming(source: Audio | AudioFile) -> Iterator[None]:
     except OSError as error:
         raise AudioError(f"Cannot read {name}. {error.strerror}.") from error
     except AudioError as error:
-        raise AudioError(f"Cannot read {name}. {error}") from None
+        raise type(error)(f"Cannot read {name}. {error}") from None
 
 
 async def _content(file: AudioFile) -> bytes:
@@ -108,7 +115,10 @@ async def _content(file: AudioFile) -> bytes:
             return opened.read(MAX_AUDIO_BYTES + 1)  # a pipe states no size
 
     if isinstance(file, str | os.PathLike):
-        data = await trio.to_thread.run_sync(read, file, abandon_on_cancel=True)
+        with trio.move_on_after(_READ_SECONDS) as waiting:
+            data = await trio.to_thread.run_sync(read, file, abandon_on_cancel=True)
+        if waiting.cancelled_caught:
+            raise AudioError(f"It did not end within {_READ_SECONDS} s.")
     else:
         data = file if isinstance(file, bytes) else memoryview(file).tobytes()
     check_size(len(data), "It")
@@ -119,8 +129,8 @@ async def _content(file: AudioFile) -> bytes:
 
 def _without_tag_padding(data: bytes) -> bytes:
     """Some taggers pad an ID3 tag past its stated end, where libsndfile expects the first frame."""
-    end = 10 + sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=False))
-    return data[end:].lstrip(b"\0") if data[:3] == b"ID3" and data[end : end + 1] == b"\0" else data
+    end = id3_size(data)
+    return data[end:].lstrip(b"\0") if end and data[end : end + 1] == b"\0" else data
 
 
 def _upload(content: Audio | bytes) -> Upload:
@@ -158,7 +168,7 @@ def _plain_wav(data: bytes) -> Audio | None:
         return None
     header = parse_header(data)
     if header is None or len(data) < header.start + (header.size or 0):
-        raise AudioError("The WAV file is cut short.")
+        raise CutShort("The WAV file is cut short.")
     if header.format is None:
         return None
     size = len(data) - header.start if header.size is None else header.size
@@ -171,8 +181,12 @@ def _plain_wav(data: bytes) -> Audio | None:
 @contextmanager
 def _opened(stream: io.BytesIO) -> Iterator[Any]:
     soundfile = load("soundfile")
+    check_complete(stream.getvalue())
     try:
         with soundfile.SoundFile(stream) as file:
+            if file.format == "FLAC" and 0 < file.frames < PLACEHOLDER_SIZE:
+                file.seek(file.frames - 1)  # which fails if the last sample is missing
+                file.seek(0)
             # Otherwise soundfile seeks after each read, and MP3 has a gap of noise at each seek.
             file.seekable = lambda: False
             yield file

@@ -19,7 +19,9 @@ class OpenAITranscriber(RemoteTranscriber):
             raise AudioError(
                 "The audio is over the 25 MiB that OpenAI takes. Cut it, or save it as MP3."
             )
-        return "/audio/transcriptions", {"model": model.id, "language": language}
+        # Each model ignores the other field. A gateway may put the vendor before the name.
+        field = "languages[]" if "gpt-transcribe" in model.id else "language"
+        return "/audio/transcriptions", {"model": model.id, field: language}
 
 
 class OpenAISynthesizer(RemoteSynthesizer):

@@ -18,9 +18,9 @@ from uaifx.llm import (
 )
 from uaifx.wire import Body, Remote, json_object, text_field
 
-from ._audio import RECOGNITION_FORMAT, Audio, AudioError, AudioFormat, check_size
+from ._audio import RECOGNITION_FORMAT, Audio, AudioError, AudioFormat, CutShort, check_size
 from ._convert import AudioConverter
-from ._decoder import AudioDecoder, CutShort, NotRawAudio
+from ._decoder import AudioDecoder, NotRawAudio
 from ._extra import load
 from ._files import AudioFile, as_upload, read_audio
 from ._services import Transcript, TranscriptEvent
@@ -50,9 +50,7 @@ class RemoteTranscriber(ABC):
 
         async def read(body: Body) -> Transcript:
             reply = json_object(await body.read_all())
-            named = reply.get("language") or reply.get("language_code")
-            text = text_field(reply, "text").strip()
-            return Transcript(text, named if isinstance(named, str) else None)
+            return Transcript(text_field(reply, "text").strip(), _language_in(reply))
 
         return await self.remote.post(path, *await trio.to_thread.run_sync(encode), read)
 
@@ -63,6 +61,15 @@ class RemoteTranscriber(ABC):
             f"{self.remote.model} cannot transcribe live audio. Use transcribe() for each "
             "recording, or a provider that can: mistral or elevenlabs."
         )
+
+
+def _language_in(reply: JsonObject) -> str | None:
+    match reply:
+        case {"languages": [{"code": str(code)}, *_]} | {"language": str(code)} if code:
+            return code
+        case {"language_code": str(code)} if code:
+            return code
+    return None
 
 
 async def send_live_audio(
@@ -99,8 +106,8 @@ class IncomingAudio:
 
     async def feed(self, data: bytes) -> None:
         with _as_provider_fault():
+            self._size += len(data)
             if self._compressed is not None or not self._sink.streaming:
-                self._size += len(data)
                 check_size(self._size, "It")
             if self._compressed is not None:
                 self._compressed += data

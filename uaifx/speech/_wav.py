@@ -10,7 +10,7 @@ from ._audio import SAMPLES, Audio, AudioError, AudioFormat
 _EXTENSIBLE = 0xFFFE
 _MAX_CHUNKS = 256
 # A writer that cannot seek back states a length of zero, or some huge number.
-_PLACEHOLDER = 10**9
+PLACEHOLDER_SIZE = 10**9
 _METADATA = re.compile(rb"\0?(?:ID3|TAG|(?!RIFF)[A-Za-z0-9 _]{4})")
 _ENCODINGS = {(sample.wav_tag, sample.size): name for name, sample in SAMPLES.items()}
 
@@ -35,8 +35,8 @@ def parse_header(data: bytes | bytearray) -> WavHeader | None:
         if name == b"fmt " and size >= 16:
             description = bytes(data[position : position + min(size, 26)])
         elif name == b"data" and description:
-            followed = position < 8 + int.from_bytes(data[4:8], "little") < _PLACEHOLDER
-            stated = size < _PLACEHOLDER and (size or followed)
+            followed = position < 8 + int.from_bytes(data[4:8], "little") < PLACEHOLDER_SIZE
+            stated = size < PLACEHOLDER_SIZE and (size or followed)
             return WavHeader(_format(description), position, size if stated else None)
         position += size + size % 2
     raise AudioError("The WAV header is damaged.")

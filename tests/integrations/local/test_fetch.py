@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import trio
@@ -224,3 +225,39 @@ async def test_a_model_that_cannot_fit_is_refused_before_the_download(hub, cache
 async def test_a_cache_that_cannot_be_written(cache):
     cache.write_text("a file")
     assert "set UAIFX_CACHE_DIR" in await refusal(SPEC)
+
+
+async def test_the_download_follows_the_proxy_rule_of_all_traffic(hub, cache, monkeypatch):
+    """The hub is its own proxy here, and a proxy is asked for a whole URL."""
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{hub.server_port}")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    assert (await fetch_gguf(SPEC)).read_bytes() == CONTENT
+    assert all(path.startswith("/") for path, _ in hub.requests)
+
+    monkeypatch.setenv("HF_ENDPOINT", "http://hub.invalid")
+    hub.status = 404
+    assert "HTTP 404" in await refusal("acme/other:Q4_0")
+    assert hub.requests[-1][0] == "http://hub.invalid/api/models/acme/other"
+
+
+@pytest.mark.parametrize(("status", "cause"), [(200, "too many files"), (302, "redirects")])
+async def test_an_endless_answer_is_refused(hub, cache, status, cause):
+    def endless(handler):
+        handler.wfile.write(b"HTTP/1.0 %d Fine\r\nLocation: /again\r\n\r\n" % status)
+        with suppress(OSError):
+            while True:
+                handler.wfile.write(b" " * 2**16)
+
+    hub.answer = endless
+    assert cause in await refusal("acme/tiny:Q4_K_M")
+
+
+async def test_a_worker_that_makes_no_progress_is_given_up(hub, cache, mock_clock):
+    def on_progress(progress):
+        if progress.done:
+            mock_clock.rate = 10**4
+
+    hub.faults = ["stall"]
+    with pytest.raises(LocalModelError, match="no progress for 30 minutes"):
+        await fetch_gguf(SPEC, on_progress=on_progress)

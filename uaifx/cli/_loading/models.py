@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import attrs
 
 from uaifx.client import model
-from uaifx.integrations.local import DEFAULT_SPEC
+from uaifx.integrations.local._spec import DEFAULT_SPEC
 from uaifx.llm import Message, Model, ModelError, Request
 from uaifx.providers import PROVIDERS
 from uaifx.wire import find_key

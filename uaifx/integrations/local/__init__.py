@@ -4,7 +4,6 @@ Using it needs the `local` extra; importing it does not.
 """
 
 from ._model import LocalModel, fetch_gguf, local_model
-from ._spec import DEFAULT_SPEC as DEFAULT_SPEC
 from ._types import Converting, Downloading, Loading, LocalModelError, Progress, Waiting
 
 __all__ = [

@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -30,6 +30,7 @@ from ._types import Converting, Downloading, LocalModelError, Progress, Waiting
 Report = Callable[[Progress], None]
 
 _REPORT_INTERVAL = 0.1
+_WATCH_SECONDS = 30
 _CACHE_ADVICE = "Free some space or set UAIFX_CACHE_DIR to another folder"
 # Upper bounds on the GGUF's size, as a share of the 16-bit checkpoint's.
 _CONVERTED_SHARE = {"Q4_0": 0.33, "Q8_0": 0.55}
@@ -67,9 +68,23 @@ def _locked(target: Path, report: Report) -> Iterator[None]:
         held = lock.acquire(blocking=False)
     except filelock.Timeout:
         report(Waiting(target.stem))
-        held = lock.acquire()
+        held = _wait_while_it_works(lock, work_dir(target), lambda: report(Waiting(target.stem)))
     with held:
         yield
+
+
+def _wait_while_it_works(
+    lock: filelock.BaseFileLock, work: Path, on_progress: Callable[[], None]
+) -> filelock.AcquireReturnProxy:
+    """The parent gives up on a silent worker, so this one reports while the other one writes."""
+    seen = 0
+    while True:
+        with suppress(filelock.Timeout):
+            return lock.acquire(timeout=_WATCH_SECONDS)
+        with suppress(FileNotFoundError):
+            if (size := sum(map(_hub.bytes_on_disk, work.iterdir()))) != seen:
+                seen = size
+                on_progress()
 
 
 def _choose_file(source: HubQuant) -> HubFile:

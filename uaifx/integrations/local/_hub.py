@@ -14,10 +14,15 @@ from pathlib import Path
 
 import attrs
 import httpx
+import msgspec
+
+from uaifx.wire._proxy import BAD_PROXY, proxy_for
 
 from ._types import LocalModelError
 
 _PAUSES_WITHOUT_PROGRESS = (0, 1, 3)
+_STALL_SECONDS = 120
+_MAX_LISTING_BYTES = 8 * 2**20
 
 
 @attrs.frozen
@@ -27,6 +32,40 @@ class RemoteFile:
     sha256: str | None
     version: str
     """Changes with the content, so that a download never resumes into a different file."""
+
+
+class _Listed(msgspec.Struct):
+    rfilename: str
+
+
+class _Listing(msgspec.Struct):
+    siblings: list[_Listed]
+
+
+class _ByProxyRule(httpx.BaseTransport):
+    """Routes each request, a redirect too, as all our traffic is routed. httpx's rule differs."""
+
+    def __init__(self) -> None:
+        self._by_proxy: dict[str | None, httpx.HTTPTransport] = {}
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        try:
+            if (proxy := proxy_for(str(request.url))) not in self._by_proxy:
+                self._by_proxy[proxy] = httpx.HTTPTransport(proxy=proxy)
+        except (ValueError, ImportError, httpx.InvalidURL):  # their messages may hold a password
+            raise LocalModelError(BAD_PROXY) from None
+        response = self._by_proxy[proxy].handle_request(request)
+        if not response.is_success:  # httpx would read such a body whole, and none is of use
+            response.close()
+            response.stream = httpx.ByteStream(b"")
+            response.is_closed = False
+        # None was asked for, and a few bytes of it could unpack to gigabytes.
+        response.headers.pop("Content-Encoding", None)
+        return response
+
+    def close(self) -> None:
+        for transport in self._by_proxy.values():
+            transport.close()
 
 
 @contextmanager
@@ -43,7 +82,8 @@ def connect(repo: str) -> Iterator[httpx.Client]:
             base_url=endpoint,
             headers=headers,
             follow_redirects=True,
-            timeout=httpx.Timeout(120, connect=15),
+            timeout=httpx.Timeout(_STALL_SECONDS, connect=15),
+            transport=_ByProxyRule(),
         ) as client:
             yield client
     except httpx.HTTPStatusError as error:
@@ -62,10 +102,15 @@ def connect(repo: str) -> Iterator[httpx.Client]:
 
 
 def list_files(client: httpx.Client, repo: str) -> list[str]:
-    response = client.get(f"/api/models/{repo}").raise_for_status()
+    body = bytearray()
+    with client.stream("GET", f"/api/models/{repo}") as response:
+        for chunk in response.raise_for_status().iter_bytes():
+            body += chunk
+            if len(body) > _MAX_LISTING_BYTES:
+                raise LocalModelError(f"{repo} lists too many files. Use {repo}/FILE.")
     try:
-        return [entry["rfilename"] for entry in response.json()["siblings"]]
-    except (ValueError, KeyError, TypeError):
+        return [one.rfilename for one in msgspec.json.decode(body, type=_Listing).siblings]
+    except (msgspec.DecodeError, RecursionError):
         raise _not_the_hub() from None
 
 
@@ -82,7 +127,7 @@ def describe(client: httpx.Client, repo: str, revision: str, file: str) -> Remot
     headers = response.headers
     size = headers.get("X-Linked-Size") or headers.get("Content-Length", "")
     etag = (headers.get("X-Linked-ETag") or headers.get("ETag", "")).removeprefix("W/").strip('"')
-    if not size.isdecimal() or "text/html" in headers.get("Content-Type", ""):
+    if not re.fullmatch(r"\d{1,15}", size) or "text/html" in headers.get("Content-Type", ""):
         raise _not_the_hub()
     commit = headers.get("X-Repo-Commit", revision)
     return RemoteFile(

@@ -12,10 +12,13 @@ from uaifx.client import model
 from uaifx.effect import Context, layer
 from uaifx.llm import Model
 
-from ._messages import Done, FetchJob, ServeJob
+from ._messages import Done, FetchJob, Reply, ServeJob
 from ._process import Worker, open_worker
 from ._spec import DEFAULT_SPEC, BuiltIn, Source, find_on_disk, parse
-from ._types import Loading, LocalModelError, Progress
+from ._types import Loading, LocalModelError, Progress, Waiting
+
+# The longest silent steps are to check, and to load, tens of gigabytes from a slow disk.
+_SILENCE_SECONDS = 1800
 
 
 @attrs.frozen
@@ -57,7 +60,7 @@ async def local_model(
     )
     on_progress(Loading(job.name))
     server = await ctx.enter(open_worker(job))
-    ready = await server.receive()
+    ready = await _next_reply(server, f"Loading {job.name}")
     if not isinstance(ready, Done):
         remedy = "replace the file" if isinstance(source, Path) else "delete the file to refetch it"
         raise LocalModelError(
@@ -89,11 +92,22 @@ async def _fetch(spec: str, on_progress: Callable[[Progress], object]) -> tuple[
         return source, path
     assert not isinstance(source, Path)
     async with open_worker(FetchJob(source)) as worker:
-        while reply := await worker.receive():
+        last = None
+        while reply := await _next_reply(worker, f"Fetching {spec}"):
             if isinstance(reply, Done):
                 return source, Path(reply.result)
-            on_progress(reply)
+            if not (isinstance(reply, Waiting) and reply == last):
+                on_progress(last := reply)
     raise LocalModelError(f"Fetching {spec} stopped: {worker.why_it_ended()}. Run again to resume.")
+
+
+async def _next_reply(worker: Worker, doing: str) -> Reply | None:
+    with trio.move_on_after(_SILENCE_SECONDS):
+        return await worker.receive()
+    raise LocalModelError(
+        f"{doing} made no progress for {_SILENCE_SECONDS // 60} minutes. Check the network, the "
+        "disk and any other process that fetches this model, and run again."
+    )
 
 
 def _look_up(spec: str) -> tuple[Source, Path | None]:
