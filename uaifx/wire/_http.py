@@ -2,7 +2,7 @@
 
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
@@ -73,13 +73,16 @@ class HttpRequest:
             for name, value in [*self.headers.items(), *_raw_pairs(query), *parse_qsl(query)]
             if isinstance(value, Secret) or names_credential(unquote(name))
         ]
-        for secret in sorted(filter(None, secrets), key=len, reverse=True):
-            # A short stand-in key, such as "x", must not eat the words that contain it.
-            pattern = (
-                re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
-            )
-            text = re.sub(pattern, REDACTED, text)
-        return text
+        return scrub(text, secrets)
+
+
+def scrub(text: str, secrets: Iterable[str]) -> str:
+    """`text` with each of `secrets` replaced by `REDACTED`."""
+    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+        # A short stand-in key, such as "x", must not eat the words that contain it.
+        pattern = re.escape(secret) if len(secret) >= 8 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+        text = re.sub(pattern, REDACTED, text)
+    return text
 
 
 def _raw_pairs(query: str) -> list[tuple[str, str]]:

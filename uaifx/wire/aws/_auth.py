@@ -9,9 +9,9 @@ import attrs
 from uaifx.effect import Secret
 from uaifx.llm import Model
 
-from ._auth import Auth, find_key
-from ._aws_credentials import AwsKeys, aws_keys
-from ._http import REDACTED, HttpRequest
+from .._adapting._auth import Auth, find_key
+from .._http import REDACTED, HttpRequest
+from ._credentials import AwsKeys, aws_keys
 
 
 @attrs.frozen

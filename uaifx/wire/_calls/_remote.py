@@ -11,16 +11,15 @@ import trio
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import MalformedResponseError, Model, ModelError, UnsupportedError
 
-from ._adapter import COMMON_HEADERS
-from ._auth import Auth
-from ._endpoint import join_url
+from .._adapting._adapter import COMMON_HEADERS
+from .._adapting._auth import Auth
+from .._adapting._decoding import MAX_ERROR_BYTES, MAX_REPLY_BYTES
+from .._adapting._endpoint import join_url
+from .._adapting._failures import parse_body, request_id_in, unexpected
+from .._http import Http, HttpRequest, HttpResponse, Timeouts
+from .._transport._pool import Pool
 from ._exchange import label_error, refusal, release, stalled
-from ._failures import parse_body, request_id_in
-from ._http import Http, HttpRequest, HttpResponse, Timeouts
 from ._in_flight import InFlight
-from ._messages import unexpected
-from ._pool import Pool
-from ._reply import MAX_ERROR_BYTES, MAX_REPLY_BYTES
 from ._turn_stream import retry_delay
 from ._websocket import WebSocket, open_websocket
 

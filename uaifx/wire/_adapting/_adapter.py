@@ -1,24 +1,40 @@
 """A provider, put together from four independent choices."""
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeAlias
+from urllib.parse import urlsplit
 
 import attrs
 
 from uaifx.effect import Secret
-from uaifx.llm import Capabilities, InvalidRequestError, JsonObject, Limits, Model, Request
+from uaifx.llm import (
+    Capabilities,
+    Document,
+    ForceTool,
+    Image,
+    InvalidRequestError,
+    Json,
+    JsonObject,
+    Limits,
+    Message,
+    Model,
+    ModelEvent,
+    Ok,
+    Request,
+    UnsupportedError,
+    to_json,
+)
 
+from .._http import HttpRequest
 from ._auth import Auth
-from ._checks import check_request
 from ._endpoint import Endpoint, checked_base_url
 from ._framing import Framing, ServerSentEvents
-from ._http import HttpRequest
 from ._patch import Patch, PatchRun
 from ._prepared import Prepared
-from ._protocol import Protocol
+from ._protocol import Decoder, Protocol, encoded_once
 
-if TYPE_CHECKING:
-    from ._unsafe import Streamer
+Send: TypeAlias = Callable[[ModelEvent], Awaitable[None]]
+Streamer: TypeAlias = Callable[[Request, Send], Awaitable[None]]
 
 COMMON_HEADERS = {
     "content-type": "application/json",
@@ -51,7 +67,7 @@ class Adapter:
 
     @staticmethod
     def unsafe(
-        id: str, *, stream: "Streamer", base_url: str | None = None, key_variable: str | None = None
+        id: str, *, stream: Streamer, base_url: str | None = None, key_variable: str | None = None
     ) -> "Adapter":
         """For a provider that does not fit the four axes, such as one behind a socket or an SDK.
 
@@ -60,11 +76,11 @@ class Adapter:
         raise `ModelError`s, which are redacted and retried as usual. `find_key(request.model)`
         gives it the key, which is required if there is a `key_variable`.
         """
-        from ._unsafe import NeutralProtocol, UnsafeAdapter
-
         auth = Auth.bearer(key_variable) if key_variable else Auth.none()
         endpoint = Endpoint(base_url, "")
-        return UnsafeAdapter(id, NeutralProtocol(), endpoint, auth, ServerSentEvents, stream=stream)
+        return UnsafeAdapter(
+            id, _NeutralProtocol(), endpoint, auth, ServerSentEvents, stream=stream
+        )
 
     def with_patches(self, *patches: Patch) -> "Adapter":
         return attrs.evolve(self, patches=self.patches + patches)
@@ -112,7 +128,7 @@ class Adapter:
         if request.tools and (on_tools := run.active("tool-schema", request)):
             tools = [t if t.provider else run.on_value(on_tools, t) for t in request.tools]
             request = request.evolve(tools=tools)
-        check_request(request)
+        _refuse_unsupported(request)
         self.protocol.validate(request)
 
         target = self.protocol.prepare(request)
@@ -132,6 +148,44 @@ class Adapter:
         return checked_base_url(url)
 
 
+class _NeutralProtocol(Protocol):
+    """There is no native request to show, so `prepare` shows the neutral one."""
+
+    def prepare(self, request: Request) -> JsonObject:
+        settings: JsonObject = to_json(request.evolve(messages=()))
+        messages = encoded_once(request.messages, _stored, _stored)
+        return settings | {"model": request.model.id, "messages": messages}
+
+    def decoder(self, request: Request) -> Decoder:
+        raise TypeError("An unsafe adapter decodes its replies itself.")
+
+
+def _stored(message: Message) -> list[Json]:
+    return [to_json(message)]
+
+
+@attrs.frozen
+class UnsafeAdapter(Adapter):
+    """Made by `Adapter.unsafe`."""
+
+    stream: Streamer = attrs.field(kw_only=True)
+
+    def prepare(self, request: Request, patches: Iterable[Patch] = ()) -> Prepared:
+        prepared = super().prepare(request, patches)
+        for phase in ("target", "stream"):
+            for patch in prepared._patches.active(phase, prepared.request):
+                raise UnsupportedError(
+                    f"{self.id} has no native form for the patch {patch.id} to change. "
+                    "Limit the patch to other models with when=."
+                )
+        return prepared
+
+    def _checked_url(self, url: str | None) -> str:
+        if url and "@" in urlsplit(url).netloc:
+            raise InvalidRequestError("Credentials in a base URL end up in logs. Pass api_key=.")
+        return url or ""
+
+
 def _merged(target: JsonObject, options: JsonObject) -> JsonObject:
     """As in JSON Merge Patch: objects merge, null removes, anything else replaces."""
     merged = dict(target)
@@ -143,3 +197,39 @@ def _merged(target: JsonObject, options: JsonObject) -> JsonObject:
         else:
             merged[key] = value
     return merged
+
+
+def _refuse_unsupported(request: Request) -> None:
+    """Refuse, before anything is sent, what no protocol or not this model could do."""
+    model, can = request.model, request.model.capabilities
+    if not request.messages:
+        raise InvalidRequestError("The request has nothing to answer. Pass prompt= or messages=.")
+    choice = request.tool_choice
+    if isinstance(choice, ForceTool) and all(tool.name != choice.name for tool in request.tools):
+        raise InvalidRequestError(f"tool_choice names {choice.name!r}, which is not in tools.")
+    if choice == "required" and not request.tools:
+        raise InvalidRequestError('tool_choice is "required", but there are no tools.')
+    for tool in request.tools:
+        if tool.provider not in (None, model.provider, model.protocol):
+            raise UnsupportedError(
+                f"The tool {tool.name!r} is run by {tool.provider}, so {model} cannot use it. "
+                "Leave it out for this model."
+            )
+    lacking = {
+        "tools": not can.tools and bool(request.tools),
+        "reasoning": not can.reasoning and request.reasoning not in (None, "none"),
+        "structured output": not can.structured_output and request.output_schema is not None,
+        "images": not can.images and _holds(request, Image),
+        "documents": not can.documents and _holds(request, Document),
+    }
+    if missing := [feature for feature, is_lacking in lacking.items() if is_lacking]:
+        raise UnsupportedError(f"{model} does not support {' or '.join(missing)}.")
+
+
+def _holds(request: Request, kind: type) -> bool:
+    return any(
+        isinstance(item, kind)
+        for message in request.messages
+        for part in message.parts
+        for item in (part.attachments if isinstance(part, Ok) else (part,))
+    )

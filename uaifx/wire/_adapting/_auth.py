@@ -8,7 +8,7 @@ import attrs
 from uaifx.effect import Secret
 from uaifx.llm import AuthenticationError, Model
 
-from ._http import HttpRequest
+from .._http import HttpRequest
 
 
 class Auth(ABC):

@@ -10,8 +10,8 @@ import trio
 from uaifx.effect import RELEASE_GRACE, Secret
 from uaifx.llm import IncompleteError, InvalidRequestError, ModelTimeoutError, UnsupportedError
 
+from .._http import HttpRequest, HttpResponse, Timeouts
 from ._connection import connect_failure
-from ._http import HttpRequest, HttpResponse, Timeouts
 from ._proxy import BAD_PROXY
 from ._unwinding import unwind_body
 

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from uaifx.llm import MalformedResponseError
 
-from ._failures import parse_body, provider_error
-from ._framing import Frame, check_frame_size
+from .._adapting._failures import parse_body, provider_error
+from .._adapting._framing import Frame, check_frame_size
 
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4

@@ -1,8 +1,8 @@
 """Signing and framing for AWS. It stands apart so that other programs need not import it."""
 
-from ._aws_auth import AwsAuth
-from ._aws_region import REGION_PATTERN as REGION_PATTERN
-from ._aws_region import configured_region as configured_region
+from ._auth import AwsAuth
 from ._event_stream import AwsEventStream
+from ._region import REGION_PATTERN as REGION_PATTERN
+from ._region import configured_region as configured_region
 
 __all__ = ["AwsAuth", "AwsEventStream"]

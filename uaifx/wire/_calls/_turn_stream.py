@@ -12,8 +12,8 @@ import trio
 
 from uaifx.llm import IncompleteError, ModelError, ModelEvent, TurnReset
 
+from .._adapting._prepared import Prepared
 from ._in_flight import InFlight
-from ._prepared import Prepared
 
 MAX_RETRY_AFTER = 60.0
 _EVENTS_PER_CHECKPOINT = 64

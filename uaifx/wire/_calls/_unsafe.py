@@ -1,83 +1,31 @@
 """An adapter whose streaming is the user's own code."""
 
 import traceback
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
-from typing import Any, Self, TypeAlias
-from urllib.parse import urlsplit
+from typing import Any, Self
 
-import attrs
 import trio
 
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import (
     IncompleteError,
-    InvalidRequestError,
-    Json,
-    JsonObject,
     MalformedResponseError,
-    Message,
     ModelError,
     ModelEvent,
     ModelTimeoutError,
-    Request,
     TurnComplete,
     TurnReset,
-    UnsupportedError,
-    to_json,
 )
 
-from ._adapter import Adapter
+from .._adapting._adapter import UnsafeAdapter
+from .._adapting._prepared import Prepared
+from .._http import Timeouts
 from ._exchange import label_error
-from ._http import Timeouts
 from ._in_flight import InFlight
-from ._patch import Patch
-from ._prepared import Prepared
-from ._protocol import Decoder, Protocol, encoded_once
 from ._turn_stream import TurnStream
 
-Send: TypeAlias = Callable[[ModelEvent], Awaitable[None]]
-Streamer: TypeAlias = Callable[[Request, Send], Awaitable[None]]
-
 _CAPACITY = 64
-
-
-class NeutralProtocol(Protocol):
-    """There is no native request to show, so `prepare` shows the neutral one."""
-
-    def prepare(self, request: Request) -> JsonObject:
-        settings: JsonObject = to_json(request.evolve(messages=()))
-        messages = encoded_once(request.messages, _stored, _stored)
-        return settings | {"model": request.model.id, "messages": messages}
-
-    def decoder(self, request: Request) -> Decoder:
-        raise TypeError("An unsafe adapter decodes its replies itself.")
-
-
-def _stored(message: Message) -> list[Json]:
-    return [to_json(message)]
-
-
-@attrs.frozen
-class UnsafeAdapter(Adapter):
-    """Made by `Adapter.unsafe`."""
-
-    stream: Streamer = attrs.field(kw_only=True)
-
-    def prepare(self, request: Request, patches: Iterable[Patch] = ()) -> Prepared:
-        prepared = super().prepare(request, patches)
-        for phase in ("target", "stream"):
-            for patch in prepared._patches.active(phase, prepared.request):
-                raise UnsupportedError(
-                    f"{self.id} has no native form for the patch {patch.id} to change. "
-                    "Limit the patch to other models with when=."
-                )
-        return prepared
-
-    def _checked_url(self, url: str | None) -> str:
-        if url and "@" in urlsplit(url).netloc:
-            raise InvalidRequestError("Credentials in a base URL end up in logs. Pass api_key=.")
-        return url or ""
 
 
 class UnsafeTurnStream(TurnStream):

@@ -18,13 +18,12 @@ from uaifx.llm import (
     encode_json,
 )
 
-from ._connection import Connection
+from .._adapting._decoding import MAX_ERROR_BYTES
+from .._adapting._failures import http_error, json_object, request_id_in
+from .._http import HttpRequest, Timeouts
+from .._transport._connection import Connection
+from .._transport._pool import route
 from ._exchange import stalled
-from ._failures import http_error, request_id_in
-from ._http import HttpRequest, Timeouts
-from ._messages import json_object
-from ._pool import route
-from ._reply import MAX_ERROR_BYTES
 
 _CLOSE_SECONDS = 0.25
 _MAX_MESSAGE_BYTES = 16 * 2**20

@@ -15,9 +15,9 @@ import trio
 
 from uaifx.llm import UnsupportedError
 
+from .._http import Http, HttpRequest, HttpResponse, Timeouts
 from ._compression import decompressing
 from ._connection import Address, Connection, NoReply, Proxy
-from ._http import Http, HttpRequest, HttpResponse, Timeouts
 from ._proxy import http_proxy, proxy_url
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ import trio
 
 from uaifx.llm import IncompleteError, Model, ModelError, ModelEvent, ModelTimeoutError
 
-from ._adapter import Adapter
-from ._failures import http_error, request_id_in
-from ._http import Http, HttpResponse, Timeouts
-from ._prepared import Prepared
-from ._reply import MAX_ERROR_BYTES, Reply
+from .._adapting._adapter import Adapter
+from .._adapting._decoding import MAX_ERROR_BYTES, TurnDecoding
+from .._adapting._failures import http_error, request_id_in
+from .._adapting._prepared import Prepared
+from .._http import Http, HttpResponse, Timeouts
 
 _MAX_MESSAGE_CHARS = 1000
 _ERROR_BODY_SECONDS = 10.0
@@ -50,7 +50,7 @@ class Exchange:
         self._prepared = prepared
         self._stall = timeouts.stall
         self._request = prepared._http
-        self._reply = Reply(adapter, prepared)
+        self._reply = TurnDecoding(adapter, prepared)
         self._response: HttpResponse | None = None
         self._error: ModelError | None = None
         self._waiting: trio.CancelScope | None = None

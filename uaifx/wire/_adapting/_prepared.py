@@ -2,8 +2,8 @@
 
 from uaifx.llm import Json, JsonObject, Request, decode_json, names_credential
 
+from .._http import REDACTED, HttpRequest
 from ._auth import find_key
-from ._http import REDACTED, HttpRequest
 from ._patch import PatchRun
 
 

@@ -1,4 +1,4 @@
-"""Ends an httpx body that was left early."""
+"""Ends a body of httpx or httpx2 that was left early. It imports neither."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -9,13 +9,10 @@ import trio
 _MAX_BUFFERED_CHUNKS = 12_000
 
 
-async def unwind_body(chunks: AsyncIterator[bytes]) -> None:
+async def unwind_body(chunks: AsyncIterator[object]) -> None:
     """Closing the outer generator would strand those inside it. A cancellation that is raised in
-    the innermost one unwinds them all."""
-    import httpx  # loaded already, by whoever has such a body
-
-    with trio.CancelScope(shield=True) as unwinding, suppress(httpx.RequestError, OSError):
+    the innermost one unwinds them all. Nobody reads on, so a fault in the rest is of no account."""
+    with trio.CancelScope(shield=True) as unwinding, suppress(Exception):
         unwinding.cancel()
         for _ in range(_MAX_BUFFERED_CHUNKS):
-            if await anext(chunks, None) is None:
-                break
+            await anext(chunks)

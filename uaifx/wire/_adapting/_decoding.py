@@ -26,7 +26,7 @@ _DOCUMENT = re.compile(rb"(\xef\xbb\xbf)?\s*[<{[]")
 _WRONG_SHAPE = (TypeError, LookupError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
-class Reply:
+class TurnDecoding:
     """After `feed` raises, `take` still gives the events that came before the fault."""
 
     __slots__ = ("_decoder", "_framing", "_patches", "_run", "_size", "_unframed", "complete")

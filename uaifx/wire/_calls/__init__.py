@@ -1,0 +1,1 @@
+"""Joins an adapter to a transport: turns, other requests, and WebSockets."""

@@ -1,0 +1,1 @@
+"""Carries bytes to a server and back. Knows nothing of providers."""
