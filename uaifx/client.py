@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from uaifx.effect import Schedule, Secret
+from uaifx.effect._nursery import require_trio
 from uaifx.llm import (
     BaseLanguageModel,
     Capabilities,
@@ -89,6 +90,7 @@ class Client(BaseLanguageModel):
         *,
         adapters: Iterable[Adapter] = (),
         patches: Iterable[Patch] = (),
+        without_patches: Iterable[str] = (),
         transport: "httpx.AsyncBaseTransport | None" = None,
         retry: Schedule | None = _DEFAULT_RETRY,
         restart: bool = False,
@@ -106,6 +108,7 @@ class Client(BaseLanguageModel):
             raise TypeError("timeouts= takes a Timeouts, as in Timeouts(stall=60).")
         self._adapters = {adapter.id: adapter for adapter in adapters}
         self._patches = tuple(patches)
+        self._without = self._known_patches(without_patches)
         self._retry = retry or ()
         self._restart = restart
         self._timeouts = timeouts
@@ -119,6 +122,7 @@ class Client(BaseLanguageModel):
         self._in_flight = InFlight()
 
     async def __aenter__(self) -> Self:
+        require_trio()
         if self._http is not None:
             raise RuntimeError("This client is open already.")
         self._http, self._in_flight.closed = self._open_http(), False
@@ -135,7 +139,7 @@ class Client(BaseLanguageModel):
     def prepare(self, request: Request) -> Prepared:
         """What would be sent. It needs no key, and the client need not be open."""
         check_request(request)
-        return self._adapter(request.model).prepare(request, self._patches)
+        return self._adapter(request.model).prepare(request, self._patches, self._without)
 
     def stream(self, request: Request) -> TurnStream:
         """`async with client.stream(request) as events` gives events that end in `TurnComplete`.
@@ -149,7 +153,7 @@ class Client(BaseLanguageModel):
             # Nothing is looked up or signed. A key that is at hand goes along, to be redacted.
             adapter = attrs.evolve(adapter, auth=Auth.bearer())
             request = request.evolve(model=attrs.evolve(request.model, key_required=False))
-        prepared = adapter.prepare(request, self._patches)
+        prepared = adapter.prepare(request, self._patches, self._without)
         delays = iter(self._retry)
         if isinstance(adapter, UnsafeAdapter):
             return UnsafeTurnStream(
@@ -163,6 +167,20 @@ class Client(BaseLanguageModel):
         if not self._needs_credentials:
             model = attrs.evolve(model, key_required=False)
         return Remote(model, auth, self._opened, self._timeouts, self._retry, self._in_flight)
+
+    def _known_patches(self, ids: Iterable[str]) -> frozenset[str]:
+        if not (wanted := frozenset([ids] if isinstance(ids, str) else ids)):
+            return wanted
+        built_in = [built_in_adapter(provider_defaults(name)[0]) for name in PROVIDERS]
+        known = {patch.id for patch in self._patches}
+        for adapter in (*self._adapters.values(), *built_in):
+            known.update(patch.id for patch in (*adapter.patches, *adapter.protocol.patches))
+        if unknown := sorted(wanted - known):
+            raise ValueError(
+                f"No patch has the id {unknown[0]!r}. `client.prepare(request).patch_trace` lists "
+                "the ids of those that change a request."
+            )
+        return wanted
 
     def _opened(self) -> Http:
         if self._http is None:

@@ -8,8 +8,8 @@ import trio
 from typing_extensions import TypeVar
 
 from ._context import Context, context_requirements
-from ._env import Env, check_env
-from ._nursery import open_plain_nursery
+from ._env import Env, Policy, check_env
+from ._nursery import open_plain_nursery, require_trio
 from ._requirements import Requirements
 from ._schedule import Schedule
 from ._scope import open_scope
@@ -23,6 +23,13 @@ R = TypeVar("R")
 R2 = TypeVar("R2")
 R3 = TypeVar("R3")
 Args = ParamSpec("Args")
+
+
+class Attempts(Policy):
+    """Marks the environment of work under `retry`, so that what must not start over can go on."""
+
+    number = 0
+    """How many attempts have failed."""
 
 
 class Effect(Generic[Result, Needs]):
@@ -39,6 +46,7 @@ class Effect(Generic[Result, Needs]):
     async def run(self, env: Env[Needs]) -> Result:
         """Check the requirements, then do the work. Nothing that it started outlives the call."""
         check_env(env, self.requires)
+        require_trio()
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._run(env)
 
@@ -54,18 +62,23 @@ class Effect(Generic[Result, Needs]):
     def retry(
         self, schedule: Schedule, *, on: type[Exception] | tuple[type[Exception], ...] = Exception
     ) -> "Effect[Result, Needs]":
-        """Run again, in a fresh scope, after each delay. The last attempt's error is raised."""
+        """After an error of a class in `on`, wait for the next delay and run again in a new scope.
+
+        When the schedule ends, the last attempt's error is raised. A cancellation is never retried.
+        An agent goes on from where its failed attempt stopped, so no call that began runs again.
+        """
         if not isinstance(schedule, Iterable):
             raise TypeError("retry takes a Schedule, as in Schedule.fixed(1).take(3).")
         if not all(isinstance(kind, type) for kind in (on if isinstance(on, tuple) else (on,))):
             raise TypeError("on= takes an exception class, or a tuple of them.")
 
         async def run(env: Env[Needs]) -> Result:
+            env = env.with_policy(attempts := Attempts())
             for delay in schedule:
                 try:
                     return await self._run(env)
                 except on:
-                    pass
+                    attempts.number += 1
                 await trio.sleep(delay)
             return await self._run(env)
 

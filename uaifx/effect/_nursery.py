@@ -7,6 +7,19 @@ from types import TracebackType
 import trio
 
 
+def require_trio() -> None:
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "uaifx runs on Trio, and this is not a Trio task. Start your program with "
+            "trio.run(main), or, in asyncio code and notebooks, write:\n\n"
+            "    from uaifx.integrations.asyncio import open_guest\n\n"
+            "    async with open_guest() as guest:\n"
+            "        client = await guest.enter(Client())\n"
+            "        result = await guest.run(effect, client.env)\n"
+            "        async with guest.open(stream, client.env) as events: ..."
+        )
+
+
 def open_plain_nursery() -> AbstractAsyncContextManager[trio.Nursery]:
     """`trio.open_nursery`, except that one failure leaves as itself. Several stay a group."""
     return _PlainNursery()
@@ -17,6 +30,7 @@ class _PlainNursery:
 
     @trio.lowlevel.enable_ki_protection
     async def __aenter__(self) -> trio.Nursery:
+        require_trio()
         self._manager = trio.open_nursery()
         return await self._manager.__aenter__()
 

@@ -2,6 +2,23 @@
 
 A generator must not yield inside a nursery or a cancel scope. A producer may emit anywhere,
 because it runs in its own task, inside the reader's `async with`.
+
+Theory of operation. The two ends share one queue, and a stream passes through four states:
+
+    state     entered when            a read                       an emit
+    ------    --------------------    -------------------------    ------------------
+    new       the block is entered    starts the producer          (none yet)
+    running   the first read          takes an event, or waits     queues its event
+    ended     the producer is done    takes an event, else raises  (none any more)
+    closed    the block is left       raises ClosedResourceError   drops its event
+
+The reader waits only when the queue is empty. That is the one moment at which it has seen every
+event and wants more, so that is when it wakes the producers: those that wait for demand, as after
+a `yield`, and those that wait for room in the queue. Waking them once for each batch, not for each
+event, is what makes this cheaper than a memory channel.
+
+An event leaves the queue in the same step in which the read returns it. So a read that is
+cancelled has taken nothing, and the producer never learns of it.
 """
 
 import math
@@ -9,9 +26,10 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Generic, Self
+from typing import Generic, Self, final
 
 import trio
+from trio.lowlevel import Abort, ParkingLot, Task
 from typing_extensions import TypeVar
 
 from ._nursery import open_plain_nursery
@@ -22,11 +40,15 @@ State = TypeVar("State", covariant=True, default=None)
 A = TypeVar("A")
 S = TypeVar("S")
 
-_CAPACITY = 64
+CAPACITY = 64
 
 
 class Events(ABC, Generic[Out, State]):
-    """An open stream: iterate it with `async for`."""
+    """An open stream: iterate it with `async for`.
+
+    A read in a cancelled scope raises `trio.Cancelled`, even if events are waiting. It takes none
+    of them, so each read may have a timeout of its own.
+    """
 
     __slots__ = ()
 
@@ -42,16 +64,27 @@ class Events(ABC, Generic[Out, State]):
         return self
 
 
+@final
 class Emit(Generic[In]):
     """A producer's end of a stream. Any number of tasks may use it at once."""
 
-    __slots__ = ("_buffer", "_closed", "_for_demand", "_for_room", "_reader", "_runs_ahead")
+    __slots__ = (
+        "_buffer",
+        "_closed",
+        "_for_demand",
+        "_for_room",
+        "_producers_wait",
+        "_readers",
+        "_runs_ahead",
+    )
 
     def __init__(self) -> None:
         self._buffer: deque[In] = deque()
-        self._for_demand = trio.lowlevel.ParkingLot()
-        self._for_room = trio.lowlevel.ParkingLot()
-        self._reader = trio.lowlevel.ParkingLot()
+        self._for_demand = ParkingLot()
+        self._for_room = ParkingLot()
+        self._producers_wait = False
+        # Not a parking lot: this wait happens for every token, and a list costs a third as much.
+        self._readers: list[Task] = []
         self._closed = False
         self._runs_ahead = False
 
@@ -61,38 +94,54 @@ class Emit(Generic[In]):
         Cancelling the wait does not take the event back. Once the reader has left, events are
         dropped, so shielded cleanup may emit without hanging.
         """
-        while len(self._buffer) >= _CAPACITY:
-            await self._wait(self._for_room)
-        self._put(event)
+        await self._room()
+        self._buffer.append(event)
+        self._wake_readers()
         await self._wait(self._for_demand)
 
     async def buffered(self, event: In) -> None:
         """Queue `event` and go on. Waits, and is a checkpoint, only while 64 events are unread."""
-        self._runs_ahead = True
-        while len(self._buffer) >= _CAPACITY:
-            await self._wait(self._for_room)
-        self._put(event)
+        if len(self._buffer) >= CAPACITY:
+            await self._room()
+        self._run_ahead([event])
 
     async def flush(self) -> None:
         """Wait until the reader has seen every event and asks for more."""
-        if not self._reader:
+        if not self._readers:
             await self._wait(self._for_demand)
 
-    def _put(self, event: In) -> None:
-        if not self._buffer:
-            self._reader.unpark_all()
-        self._buffer.append(event)
+    def _run_ahead(self, events: list[In]) -> bool:
+        """Queue `events` at once. If that fills the queue, the caller must await `_room` next."""
+        self._runs_ahead = True
+        self._buffer.extend(events)
+        self._wake_readers()
+        return len(self._buffer) >= CAPACITY
 
-    async def _wait(self, lot: trio.lowlevel.ParkingLot) -> None:
+    async def _room(self) -> None:
+        while len(self._buffer) >= CAPACITY:
+            await self._wait(self._for_room)
+
+    async def _wait(self, lot: ParkingLot) -> None:
         if not self._closed:
+            self._producers_wait = True
             await lot.park()
         if self._closed:
             self._buffer.clear()
             await trio.lowlevel.checkpoint()
 
+    @trio.lowlevel.enable_ki_protection
+    def _wake_readers(self) -> None:
+        while self._readers:
+            trio.lowlevel.reschedule(self._readers.pop())
 
-class _Produced(Events[A, S]):
-    __slots__ = ("_emit", "_end", "_end_was_read", "_nursery", "_produce", "_state")
+    def _wake_producers(self) -> None:
+        self._for_demand.unpark_all()
+        self._for_room.unpark(count=CAPACITY)
+        self._producers_wait = bool(self._for_room)
+
+
+class _Reader(Events[A, S]):
+    __slots__ = ("_emit", "_end", "_end_was_read", "_nursery", "_produce", "_state", "_streak")
 
     def __init__(
         self, produce: Callable[[Emit[A]], Awaitable[None]], state: S, nursery: trio.Nursery
@@ -103,13 +152,21 @@ class _Produced(Events[A, S]):
         self._emit: Emit[A] = Emit()
         self._end: Exception | None = None
         self._end_was_read = False
+        self._streak = 0
 
     @property
     def state(self) -> S:
         return self._state
 
+    @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> A:
         emit = self._emit
+        if emit._buffer:
+            self._streak += 1
+            if self._streak % CAPACITY:
+                await trio.lowlevel.checkpoint_if_cancelled()
+            else:
+                await trio.lowlevel.checkpoint()  # a long batch must not starve other tasks
         while not emit._buffer or emit._closed:
             if self._end is not None or emit._closed:
                 await trio.lowlevel.checkpoint()
@@ -120,9 +177,16 @@ class _Produced(Events[A, S]):
             if self._produce is not None:
                 self._nursery.start_soon(self._run, self._produce, name=self._produce)
                 self._produce = None
-            emit._for_demand.unpark_all()
-            emit._for_room.unpark(count=_CAPACITY)
-            await emit._reader.park()
+            if emit._producers_wait:
+                emit._wake_producers()
+            self._streak = 0
+            emit._readers.append(task := trio.lowlevel.current_task())
+
+            def abort(_: object, task: Task = task) -> Abort:
+                emit._readers.remove(task)
+                return Abort.SUCCEEDED
+
+            await trio.lowlevel.wait_task_rescheduled(abort)
         return emit._buffer.popleft()
 
     async def _run(self, produce: Callable[[Emit[A]], Awaitable[None]]) -> None:
@@ -145,7 +209,7 @@ class _Produced(Events[A, S]):
     def _finish(self, end: Exception) -> None:
         if not self._emit._closed:
             self._end = end
-            self._emit._reader.unpark_all()
+            self._emit._wake_readers()
 
     def raise_unread_failure(self) -> None:
         # One that runs ahead may have failed at a point that the reader never asked for.
@@ -159,8 +223,9 @@ class _Produced(Events[A, S]):
         emit._buffer.clear()
         self._end = self._produce = None
         self._nursery.cancel_scope.cancel()
-        for lot in (emit._reader, emit._for_demand, emit._for_room):
-            lot.unpark_all()
+        emit._wake_readers()
+        while emit._producers_wait:
+            emit._wake_producers()
 
 
 @asynccontextmanager
@@ -172,10 +237,10 @@ async def open_producer(
 
     Its exception is raised by the read that follows its last event, or else by the end of the
     block, unless it ran ahead with `emit.buffered`. A cancelled read loses nothing, so a reader
-    may put a timeout on each one.
+    may put a timeout on each one. `state` becomes `events.state`.
     """
     async with open_plain_nursery() as nursery:
-        events = _Produced(produce, state, nursery)
+        events = _Reader(produce, state, nursery)
         try:
             yield events
             events.raise_unread_failure()

@@ -10,7 +10,7 @@ from ._adapting._endpoint import checked_base_url as checked_base_url
 from ._adapting._failures import json_object as json_object
 from ._adapting._failures import parse_body, provider_error
 from ._adapting._failures import text_field as text_field
-from ._adapting._framing import Frame, Framing, ServerSentEvents, check_frame_size
+from ._adapting._framing import Frame, Framing, ServerSentEvents
 from ._adapting._patch import Patch, When
 from ._adapting._prepared import Prepared
 from ._adapting._protocol import Decoder, Protocol, encoded_once, token_count
@@ -24,6 +24,7 @@ from ._calls._unsafe import UnsafeTurnStream as UnsafeTurnStream
 from ._calls._websocket import WebSocket
 from ._http import REDACTED, HttpRequest, Timeouts
 from ._http import Http as Http
+from ._limits import check_frame_size
 from ._transport._pool import open_http as open_http
 from ._transport._proxy import proxy_for as proxy_for
 from ._transport._unwinding import unwind_body as unwind_body

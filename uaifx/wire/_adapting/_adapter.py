@@ -1,6 +1,6 @@
 """A provider, put together from four independent choices."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from typing import TypeAlias
 from urllib.parse import urlsplit
 
@@ -20,6 +20,7 @@ from uaifx.llm import (
     Model,
     ModelEvent,
     Ok,
+    Price,
     Request,
     UnsupportedError,
     to_json,
@@ -93,6 +94,7 @@ class Adapter:
         base_url: str | None = None,
         limits: Limits | None = None,
         capabilities: Capabilities | None = None,
+        price: Price | None = None,
     ) -> Model:
         """A model of this provider. An outside adapter also goes in `Client(adapters=[...])`."""
         default = self.endpoint.base_url
@@ -107,20 +109,24 @@ class Adapter:
             key_required=self.auth.required,
             limits=limits or Limits(),
             capabilities=capabilities or Capabilities(),
+            price=price,
         )
 
-    def prepare(self, request: Request, patches: Iterable[Patch] = ()) -> Prepared:
-        """Patch, check and lower `request`.
+    def prepare(
+        self, request: Request, patches: Iterable[Patch] = (), without: Container[str] = ()
+    ) -> Prepared:
+        """Patch, check and lower `request`, leaving out the patches whose ids are in `without`.
 
         Users' patches shape the neutral request before the protocol's repairs, which thus cover
-        their changes too, and have the last word on the native one.
+        their changes too, and have the last word on the native one and on the reply's events.
         """
-        own, built_in = (*self.patches, *patches), self.protocol.patches
-        run = PatchRun(
-            [patch for patch in own if patch.phase != "target"]
-            + [*built_in]
-            + [patch for patch in own if patch.phase == "target"]
-        )
+        own, last = (*self.patches, *patches), ("target", "reply")
+        ordered = [
+            *(patch for patch in own if patch.phase not in last),
+            *self.protocol.patches,
+            *(patch for patch in own if patch.phase in last),
+        ]
+        run = PatchRun([one for one in ordered if one.id not in without] if without else ordered)
         if request.max_tokens is None and request.model.limits.output_tokens is not None:
             request = request.evolve(max_tokens=request.model.limits.output_tokens)
         request = run.on_value(run.active("request", request), request)
@@ -170,9 +176,11 @@ class UnsafeAdapter(Adapter):
 
     stream: Streamer = attrs.field(kw_only=True)
 
-    def prepare(self, request: Request, patches: Iterable[Patch] = ()) -> Prepared:
-        prepared = super().prepare(request, patches)
-        for phase in ("target", "stream"):
+    def prepare(
+        self, request: Request, patches: Iterable[Patch] = (), without: Container[str] = ()
+    ) -> Prepared:
+        prepared = super().prepare(request, patches, without)
+        for phase in ("target", "stream", "reply"):
             for patch in prepared._patches.active(phase, prepared.request):
                 raise UnsupportedError(
                     f"{self.id} has no native form for the patch {patch.id} to change. "

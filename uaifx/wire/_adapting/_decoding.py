@@ -12,16 +12,23 @@ from uaifx.llm import (
     nests_too_deeply,
 )
 
+from .._limits import (
+    MAX_DOCUMENT_VALUES,
+    MAX_ERROR_BYTES,
+    MAX_REPLY_FRAMES,
+    MAX_REPLY_MARKS,
+    check_reply_size,
+    check_values,
+)
 from ._adapter import Adapter
 from ._failures import parse_body, provider_error
 from ._framing import Frame
 from ._prepared import Prepared
 
-MAX_REPLY_BYTES = 256 * 2**20
-MAX_ERROR_BYTES = 64 * 2**10
 # Parts of an event end up in history, which must stay possible to encode and save.
 _MAX_EVENT_DEPTH = 2 * MAX_DEPTH
 
+_NOT_MARKS = bytes(set(range(256)) - set(b"{[,\r\n"))
 _DOCUMENT = re.compile(rb"(\xef\xbb\xbf)?\s*[<{[]")
 _WRONG_SHAPE = (TypeError, LookupError, ValueError, AttributeError, OverflowError, RecursionError)
 
@@ -29,14 +36,27 @@ _WRONG_SHAPE = (TypeError, LookupError, ValueError, AttributeError, OverflowErro
 class TurnDecoding:
     """After `feed` raises, `take` still gives the events that came before the fault."""
 
-    __slots__ = ("_decoder", "_framing", "_patches", "_run", "_size", "_unframed", "complete")
+    __slots__ = (
+        "_decoder",
+        "_frames",
+        "_framing",
+        "_marks",
+        "_patches",
+        "_readers",
+        "_run",
+        "_size",
+        "_unframed",
+        "complete",
+    )
 
     def __init__(self, adapter: Adapter, prepared: Prepared) -> None:
+        request = prepared.request
         self._framing = adapter.framing()
-        self._decoder = adapter.protocol.decoder(prepared.request)
+        self._decoder = adapter.protocol.decoder(request)
         self._run = prepared._patches
-        self._patches = self._run.active("stream", prepared.request)
-        self._size = 0
+        self._patches = self._run.active("stream", request)
+        self._readers = [(one, one.apply(request)) for one in self._run.active("reply", request)]
+        self._size = self._marks = self._frames = 0
         self._unframed: bytearray | None = bytearray()
         self.complete = False
 
@@ -45,23 +65,43 @@ class TurnDecoding:
         if not data:
             return self._end()
         self._size += len(data)
-        if self._size > MAX_REPLY_BYTES:
-            raise MalformedResponseError(f"The reply is over {MAX_REPLY_BYTES // 2**20} MiB.")
+        # A short reply cannot do harm, so nearly all are spared the counting.
+        if self._size > MAX_REPLY_FRAMES:
+            self._check_totals(data)
         if self._unframed is not None:
             self._unframed += data[: MAX_ERROR_BYTES - len(self._unframed)]
         return self._process(self._framing.feed(data), last=False)
 
     def take(self) -> list[ModelEvent]:
-        events = self._decoder.turn.events
-        taken = events.copy()
-        events.clear()
-        return taken
+        written = self._decoder.turn.events
+        events = written.copy()
+        written.clear()
+        for patch, read in self._readers:
+            if events and (changed := read(events)) is not events:
+                self._run.trace[patch.id] = patch.reason
+                events = changed
+        return events
+
+    def _check_totals(self, data: bytes) -> None:
+        check_reply_size(self._size)
+        self._marks += len(data.translate(None, _NOT_MARKS))
+        if self._marks > MAX_REPLY_MARKS:
+            raise MalformedResponseError(
+                f"The reply has over {MAX_REPLY_MARKS:,} values and lines."
+            )
+        if self._frames > MAX_REPLY_FRAMES:
+            raise MalformedResponseError(f"The reply has over {MAX_REPLY_FRAMES:,} events.")
 
     def _process(self, frames: Iterable[Frame], *, last: bool) -> None:
         decoder = self._decoder
         for frame in frames:
             self._unframed = None
+            self._frames += 1
+            if len(frame[1]) > MAX_DOCUMENT_VALUES:
+                check_values(frame[1])
             try:
+                if not self._patches and decoder.shortcut(frame):
+                    continue
                 chunk = decoder.decode(frame)
             except _WRONG_SHAPE as error:
                 if last:

@@ -1,6 +1,7 @@
 """Turns what a server says went wrong into a typed error. The body outranks the status."""
 
 import html
+import itertools
 import math
 import re
 import time
@@ -26,6 +27,9 @@ from uaifx.llm import (
     nests_too_deeply,
 )
 
+from .._limits import MAX_ERROR_BYTES, check_values
+
+_MAX_NESTED_ERRORS = 100
 # The first that matches wins. Each is (error, pattern for its codes, pattern for its message).
 _SIGNS: list[tuple[type[ModelError], str, str]] = [
     (
@@ -40,12 +44,20 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
     (RateLimitError, r"rate_?limit|throttl|too_many_requests|resource_exhausted", ""),
     (
         ContextLengthError,
-        r"context_(length|size|window)|request_too_large|max_prompt",
+        r"context_(length|size|window|limit|overflow)|request_too_large|max_prompt|token_limit_exc"
+        r"|too_many_(prompt_|input_)?tokens|tokens_limit_reached|(prompt|input)_too_(long|large)"
+        r"|(prompt|input)_(length|tokens?)_exceeded|max_(seq_len|model_len|input_tokens)",
         r"context (length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length"
         r"|input token count.{0,40}exceeds|reduce the length of the messages"
         r"|exceeded model token limit|too many (input|prompt) tokens|maximum model length"
         r"|prompt (token count.{0,40})?exceeds|range of input length|tokens \+ `max_new_tokens`"
-        r"|input tokens exceeded|maximum allowed input length|more than max tokens allowed",
+        r"|input tokens exceeded|maximum allowed input length|more than max tokens allowed"
+        r"|(prompt|input|messages?|conversation|request|text)( length| size| tokens)?( was| is| are)? "
+        r"too (long|large)|too many (total text bytes|tokens:)"
+        r"|(input|prompt|messages?) (length|tokens?|size).{0,60}(exceed|longer than|greater than)"
+        r"|tokens in request more than|max_(seq_len|model_len|num_tokens)|\bn_ctx\b"
+        r"|maximum (sequence|input) (length|tokens)|`inputs` must have less than"
+        r"|total (number of )?tokens.{0,60}exceed|exceeds the max(imum)? number of tokens",
     ),
     (
         ContentFilterError,
@@ -66,6 +78,7 @@ _BY_STATUS: dict[int, type[ModelError]] = {
     403: AuthenticationError,
     404: NotFoundError,
     408: ServerError,
+    409: ServerError,  # a lock timed out, which the vendors' SDKs retry
     413: ContextLengthError,
     429: RateLimitError,
     498: OverloadedError,  # Groq's flex tier
@@ -87,10 +100,12 @@ _REQUEST_ID_HEADERS = (
 
 def provider_error(body: Json, status: int | None = None, code: str = "") -> ModelError:
     """The error in a parsed body or stream event. `code` is a name that came beside it."""
-    objects = list(_nested_errors(body))
+    objects = list(itertools.islice(_nested_errors(body), _MAX_NESTED_ERRORS))
     message = _message(objects, body) or f"The server answered with HTTP {status} and no reason."
+    message = message[:MAX_ERROR_BYTES]
     fields = [o.get(key) for o in objects for key in _CODE_FIELDS]
-    codes = " ".join([code, *(field for field in fields if isinstance(field, str))]).lower()
+    codes = " ".join([code, *(field for field in fields if isinstance(field, str))])
+    codes = codes[:MAX_ERROR_BYTES].lower()
     stated = (int(str(f)) for f in fields if re.fullmatch(r"[45]\d\d", str(f)))
     kind = _classify(status or next(stated, None), codes, message.lower())
     request_id = next((str(o["request_id"]) for o in objects if o.get("request_id")), None)
@@ -110,15 +125,19 @@ def http_error(status: int, headers: Mapping[str, str], body: bytes) -> ModelErr
     error = provider_error(parse_body(body), status, headers.get("x-amzn-errortype", ""))
     if (delay := _retry_after(headers)) is not None:
         error.retry_after = delay
+    if (advice := headers.get("x-should-retry")) in ("true", "false"):
+        error.retryable = advice == "true"
     return error
 
 
 def parse_body(body: bytes) -> Json:
     """A body's JSON, or else its text. Of an HTML page that is its title."""
+    check_values(body)
     text = body.decode("utf-8-sig", errors="replace").strip()
     with suppress(ValueError):
         if not nests_too_deeply(value := decode_json(text)):
             return value
+    text = text[:MAX_ERROR_BYTES]
     if not text.startswith("<"):
         return text
     title = re.search(r"<title[^<>]*>([^<]+)<", text, re.IGNORECASE)
@@ -212,4 +231,6 @@ def unexpected(sent: Json, wanted: str) -> ModelError:
     if isinstance(sent, dict) and (sent.get("error") or sent.get("object") == "error"):
         return provider_error(sent)
     shown = sent if isinstance(sent, str) else encode_json(sent).decode()
-    return MalformedResponseError(f"The server should have sent {wanted}, but says: {shown}")
+    return MalformedResponseError(
+        f"The server should have sent {wanted}, but says: {shown[:MAX_ERROR_BYTES]}"
+    )

@@ -3,9 +3,7 @@
 import typing
 from collections.abc import Iterator
 
-from uaifx.llm import MalformedResponseError
-
-MAX_FRAME_BYTES = 64 * 2**20  # a generated image arrives as one event
+from .._limits import MAX_FRAME_BYTES, check_frame_size
 
 Frame: typing.TypeAlias = tuple[str, bytes]
 """An event's name, which may be empty, and its payload."""
@@ -21,14 +19,6 @@ class Framing(typing.Protocol):
     def close(self) -> Iterator[Frame]:
         """What is left at a clean end of the body."""
         ...
-
-
-def check_frame_size(size: int) -> None:
-    """Raise `MalformedResponseError` if a frame, whole or in part, is past the limit."""
-    if size > MAX_FRAME_BYTES:
-        raise MalformedResponseError(
-            f"The server sent an event of over {MAX_FRAME_BYTES // 2**20} MiB."
-        )
 
 
 class ServerSentEvents:

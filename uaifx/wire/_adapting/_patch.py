@@ -5,11 +5,20 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
-from uaifx.llm import Json, JsonObject, Request, ToolDescriptor, decode_json, encode_json
+from uaifx.llm import (
+    Json,
+    JsonObject,
+    ModelEvent,
+    Request,
+    ToolDescriptor,
+    decode_json,
+    encode_json,
+)
 
 T = TypeVar("T")
 
-Phase: TypeAlias = Literal["request", "prompt", "tool-schema", "target", "stream"]
+Phase: TypeAlias = Literal["request", "prompt", "tool-schema", "target", "stream", "reply"]
+EventReader: TypeAlias = Callable[[list[ModelEvent]], list[ModelEvent]]
 When: TypeAlias = Callable[[Request], bool] | None
 
 
@@ -75,6 +84,18 @@ class Patch:
     ) -> "Patch":
         """Change each native chunk of the reply, or drop it by returning None."""
         return Patch("stream", name, reason, apply, when)
+
+    @staticmethod
+    def reply(
+        name: str, *, reason: str, apply: Callable[[Request], EventReader], when: When = None
+    ) -> "Patch":
+        """Change the neutral events of the reply, where that takes a memory of earlier ones.
+
+        `apply` is called for each attempt, and gives a function from one batch of events to those
+        that take their place. That returns the same list if nothing changes. It may hold events
+        back for a later batch, but never `TurnComplete`.
+        """
+        return Patch("reply", name, reason, apply, when)
 
 
 class PatchRun:

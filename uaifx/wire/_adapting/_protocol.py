@@ -38,6 +38,13 @@ class Decoder(ABC):
         self.done = False
         """Set this at the protocol's last event. Nothing after it is read."""
 
+    def shortcut(self, frame: Frame) -> bool:
+        """Write a common frame, such as a plain text delta, in a quicker way, and return True.
+
+        Any other frame, and every frame under a `stream` patch, goes to `decode` and `process`.
+        """
+        return False
+
     def decode(self, frame: Frame) -> Json:
         """The native chunk in a frame, or None for a frame without one."""
         try:

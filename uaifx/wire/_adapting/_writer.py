@@ -8,6 +8,7 @@ from uaifx.llm import (
     Citation,
     Finish,
     JsonObject,
+    MalformedResponseError,
     Message,
     ModelEvent,
     Origin,
@@ -26,6 +27,8 @@ from uaifx.llm import (
     decode_json,
     nests_too_deeply,
 )
+
+from .._limits import MAX_TURN_PARTS, check_values
 
 D = TypeVar("D", bound="Draft")
 
@@ -140,9 +143,11 @@ def _mended(text: str) -> str:
 
 
 def _parse_arguments(text: str) -> JsonObject | str:
+    check_values(text)
     try:
         value = decode_json(text) if text.strip() else None
         if isinstance(value, str):  # encoded twice
+            check_values(value)
             value = decode_json(value)
     except ValueError:
         return text
@@ -174,7 +179,7 @@ class TurnWriter:
     def call(self, id: str | None, name: str | None) -> CallDraft:
         """Open a new call. A missing or repeated id is replaced, since results are tied to it."""
         draft = CallDraft(self, len(self._parts))
-        self._parts.append(draft)
+        self._append(draft)
         draft.name = str(name or "")
         draft.id = str(id or "")
         while not draft.id or draft.id in self._call_ids:
@@ -186,7 +191,7 @@ class TurnWriter:
     def add(self, part: Part) -> None:
         """Add a part that arrived whole."""
         self.events.append(PartComplete(part, len(self._parts)))
-        self._parts.append(part)
+        self._append(part)
 
     def complete(self, finish: Finish, usage: Usage) -> None:
         """End the turn. If the model was cut short, its unfinished calls are left out."""
@@ -208,9 +213,14 @@ class TurnWriter:
         self.events.append(TurnComplete(turn))
         self._parts, self._by_key = [], {}
 
+    def _append(self, part: Draft | Part) -> None:
+        if len(self._parts) == MAX_TURN_PARTS:
+            raise MalformedResponseError(f"The reply has over {MAX_TURN_PARTS:,} parts.")
+        self._parts.append(part)
+
     def _draft(self, kind: type[D], key: Hashable) -> D:
         draft = self._by_key.get((kind, key))
         if draft is None:
             draft = self._by_key[kind, key] = kind(self, len(self._parts))
-            self._parts.append(draft)
+            self._append(draft)
         return draft  # type: ignore[return-value]  # the key holds the kind

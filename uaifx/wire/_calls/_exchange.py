@@ -9,10 +9,11 @@ import trio
 from uaifx.llm import IncompleteError, Model, ModelError, ModelEvent, ModelTimeoutError
 
 from .._adapting._adapter import Adapter
-from .._adapting._decoding import MAX_ERROR_BYTES, TurnDecoding
+from .._adapting._decoding import TurnDecoding
 from .._adapting._failures import http_error, request_id_in
 from .._adapting._prepared import Prepared
 from .._http import Http, HttpResponse, Timeouts
+from .._limits import MAX_ERROR_BYTES
 
 _MAX_MESSAGE_CHARS = 1000
 _ERROR_BODY_SECONDS = 10.0

@@ -13,10 +13,10 @@ from uaifx.llm import MalformedResponseError, Model, ModelError, UnsupportedErro
 
 from .._adapting._adapter import COMMON_HEADERS
 from .._adapting._auth import Auth
-from .._adapting._decoding import MAX_ERROR_BYTES, MAX_REPLY_BYTES
 from .._adapting._endpoint import join_url
 from .._adapting._failures import parse_body, request_id_in, unexpected
 from .._http import Http, HttpRequest, HttpResponse, Timeouts
+from .._limits import MAX_ERROR_BYTES, MAX_REPLY_BYTES
 from .._transport._pool import Pool
 from ._exchange import label_error, refusal, release, stalled
 from ._in_flight import InFlight
@@ -83,7 +83,7 @@ class Remote:
     model: Model
     _auth: Auth = attrs.field(repr=False)
     _http: Callable[[], Http] = attrs.field(repr=False)
-    _timeouts: Timeouts = attrs.field(repr=False)
+    timeouts: Timeouts = attrs.field(repr=False)
     _retry: Iterable[float] = attrs.field(repr=False)
     _in_flight: InFlight = attrs.field(repr=False)
 
@@ -106,7 +106,7 @@ class Remote:
                 with self._labelled(request, request_id_in(response.headers)):
                     if not 200 <= response.status < 300:
                         raise await refusal(response)
-                    result = await read(Body(response, self._timeouts.stall))
+                    result = await read(Body(response, self.timeouts.stall))
             except BaseException:
                 await response.aclose()
                 raise
@@ -135,7 +135,7 @@ class Remote:
             )
             with self._labelled(request):
                 connection = await pool.connect(request.url)
-            async with open_websocket(connection, request, self._timeouts) as socket:
+            async with open_websocket(connection, request, self.timeouts) as socket:
                 with self._labelled(request):
                     await socket.handshake()
                     await dialogue.begin(socket)
@@ -167,9 +167,9 @@ class Remote:
             return await self._auth.authorize(request, self.model)
 
     async def _send(self, request: HttpRequest) -> HttpResponse:
-        with trio.move_on_after(self._timeouts.stall):
+        with trio.move_on_after(self.timeouts.stall):
             return await self._http().send(request)
-        raise stalled(self._timeouts.stall)
+        raise stalled(self.timeouts.stall)
 
     @contextmanager
     def _labelled(self, request: HttpRequest, request_id: str | None = None) -> Iterator[None]:

@@ -18,9 +18,9 @@ from uaifx.llm import (
     encode_json,
 )
 
-from .._adapting._decoding import MAX_ERROR_BYTES
 from .._adapting._failures import http_error, json_object, request_id_in
 from .._http import HttpRequest, Timeouts
+from .._limits import MAX_ERROR_BYTES
 from .._transport._connection import Connection
 from .._transport._pool import route
 from ._exchange import stalled
@@ -91,7 +91,7 @@ class WebSocket:
         self._socket = ClientConnection(nursery, outbox, protocol, ping_timeout=None, max_queue=4)
         self._outbox = outbox
         self._request = request
-        self._timeouts = timeouts
+        self.timeouts = timeouts
         self._owed_since = -math.inf
         self._blocked_since = math.inf
         self.request_id: str | None = None
@@ -100,11 +100,11 @@ class WebSocket:
         from websockets.exceptions import InvalidStatus, WebSocketException
 
         try:
-            with trio.fail_after(self._timeouts.connect):
+            with trio.fail_after(self.timeouts.connect):
                 await self._socket.handshake(self._request.wire_headers(), None)
         except trio.TooSlowError:
             raise ModelTimeoutError(
-                f"The server did not accept a WebSocket within {self._timeouts.connect:g} s."
+                f"The server did not accept a WebSocket within {self.timeouts.connect:g} s."
             ) from None
         except InvalidStatus as error:
             failure = self._refusal(error.response.status_code, bytes(error.response.body))
@@ -142,7 +142,7 @@ class WebSocket:
 
     async def receive(self) -> JsonObject:
         """The next message. Any end of the connection raises `IncompleteError`."""
-        began, stall = trio.current_time(), self._timeouts.stall
+        began, stall = trio.current_time(), self.timeouts.stall
         while True:
             since, now = max(began, min(self._owed_since, self._blocked_since)), trio.current_time()
             if now >= since + stall:

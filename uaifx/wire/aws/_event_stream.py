@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from uaifx.llm import MalformedResponseError
 
 from .._adapting._failures import parse_body, provider_error
-from .._adapting._framing import Frame, check_frame_size
+from .._adapting._framing import Frame
+from .._limits import check_frame_size
 
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4
