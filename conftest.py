@@ -1,7 +1,9 @@
 """Options and settings shared by tests/ and properties/."""
 
+import atexit
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,11 @@ from hypothesis.internal.conjecture import providers
 # No test may pick up the developer's own keys or proxies.
 for name in list(os.environ):
     is_proxy = name.lower() in {"http_proxy", "https_proxy", "all_proxy"}
-    if is_proxy or name.endswith("_API_KEY") or name.startswith(("AWS_", "AZURE_", "OTEL_")):
+    if (
+        is_proxy
+        or name.endswith(("_API_KEY", "_BASE_URL"))
+        or name.startswith(("AWS_", "AZURE_", "OTEL_"))
+    ):
         del os.environ[name]
 os.environ.update(
     AWS_CONFIG_FILE=os.devnull,
@@ -20,6 +26,11 @@ os.environ.update(
     HF_HUB_DISABLE_TELEMETRY="1",
     DO_NOT_TRACK="1",
 )
+
+# Nor their logins to MCP servers.
+_state = tempfile.TemporaryDirectory(prefix="uaifx-state-")
+atexit.register(_state.cleanup)
+os.environ["XDG_STATE_HOME"] = _state.name
 
 # Many tests start Python again, which would otherwise compile the whole package each time.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

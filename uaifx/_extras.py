@@ -7,14 +7,18 @@ import sys
 from collections.abc import Callable
 from typing import Literal, TypeAlias
 
-Extra: TypeAlias = Literal["bedrock", "local", "mcp", "otel", "speech", "temporal", "testing"]
+Extra: TypeAlias = Literal[
+    "bedrock", "local", "mcp", "otel", "postgres", "prices", "speech", "temporal", "testing"
+]
 
 # Top-level names, since looking for a submodule would import its parent.
 _MODULES: dict[Extra, tuple[str, ...]] = {
     "bedrock": ("botocore",),
     "local": ("filelock", "gguf", "numpy", "platformdirs", "xllamacpp"),
-    "mcp": ("anyio", "httpx2", "mcp"),
+    "mcp": ("anyio", "httpx2", "mcp", "platformdirs"),
     "otel": ("opentelemetry",),
+    "postgres": ("psycopg",),
+    "prices": ("genai_prices",),
     "speech": ("numpy", "soundfile", "soxr", "websockets"),
     "temporal": ("temporalio",),
     "testing": ("hypothesis", "hypothesis_jsonschema"),

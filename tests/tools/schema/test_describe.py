@@ -179,12 +179,3 @@ def test_a_parameter_that_is_documented_in_markdown(name):
 
     add.__doc__ = f"Add.\n\nArgs:\n    {name}: One."
     assert describe(add).arguments.schema["properties"]["a"]["description"] == "One."
-
-
-def test_a_pydantic_field_is_not_taken_for_a_default():
-    field = pytest.importorskip("pydantic").Field(gt=0)
-
-    def page(number: int = field): ...
-
-    with pytest.raises(UnsupportedType, match=r"page\.number: .*pydantic"):
-        describe(page)

@@ -9,7 +9,7 @@ from uaifx.llm import Json, JsonObject, decode_json
 
 from ._compile import Compiler
 from ._constraints import state_demands
-from ._errors import Misfit, SchemaMismatch, TooDeep, WrongKind, misfit, report, show
+from ._errors import GiveUp, Misfit, SchemaMismatch, TooDeep, WrongKind, misfit, report, show
 from ._node import Definitions, Node, Walk
 
 T = TypeVar("T")
@@ -43,7 +43,9 @@ class Codec(Generic[T]):
             decoded: T = self._node.decode(value, Walk(True, {}), 0)
         except Misfit as error:
             raise report(error.problems) from None
-        except (TooDeep, RecursionError):
+        except GiveUp as error:
+            raise report([((), str(error))]) from None
+        except RecursionError:
             raise SchemaMismatch(str(TooDeep())) from None
         return decoded
 
@@ -53,7 +55,9 @@ class Codec(Generic[T]):
             return self._node.encode(value, Walk(True, {}), 0)
         except Misfit as error:
             raise report(error.problems) from None
-        except (TooDeep, RecursionError):
+        except GiveUp as error:
+            raise report([((), str(error))]) from None
+        except RecursionError:
             raise SchemaMismatch(str(TooDeep())) from None
 
     def __repr__(self) -> str:
@@ -63,6 +67,16 @@ class Codec(Generic[T]):
 def codec_for(annotation: TypeForm[T]) -> Codec[T]:
     """The codec of a Python type. Raises `UnsupportedType` if part of it has no JSON form."""
     return codec_of(Compiler().compile(annotation, ""))
+
+
+def arguments_codec(annotation: Any) -> Codec[Any]:
+    """For a class that holds a tool's arguments. It encodes them as the handler gets them."""
+    return codec_of(Compiler("arguments").compile(annotation, ""))
+
+
+def result_codec(annotation: Any) -> Codec[Any]:
+    """For what a tool returns. A Pydantic model's schema is then that of its dump."""
+    return codec_of(Compiler("result").compile(annotation, ""))
 
 
 def codec_from_schema(schema: JsonObject) -> Codec[Any]:

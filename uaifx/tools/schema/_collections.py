@@ -6,8 +6,10 @@ from typing import Any, TypeAlias
 
 from uaifx.llm import MAX_DEPTH, Json, JsonObject, encode_json
 
+from ._effort import Collisions
 from ._errors import Misfit, Problem, TooDeep, WrongKind, misfit, note, show
 from ._node import Definitions, Node, Walk
+from ._scalars import from_numpy
 
 _Convert: TypeAlias = Callable[[Any, Walk, int], Any]
 
@@ -58,12 +60,18 @@ class Array(Node):
             value = walk.container(value, list, self.expected)
         items = _convert_items(repeat(self.item.decode), value, walk, depth)
         try:
+            if self.unique:
+                hashes = Collisions()
+                for item in items:
+                    if type(item) is not str:
+                        hashes.count(item)
             return items if self.cls is list else self.cls(items)
         except TypeError:
             raise misfit("the items of this set cannot be or hold arrays or objects") from None
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
         if type(value) is not self.cls:
+            value = from_numpy(value)
             fits = isinstance(value, Set) if self.unique else is_array(value)
             if not (fits and walk.tolerant):
                 raise WrongKind("a Python set" if self.unique else self.expected, value)
@@ -98,6 +106,7 @@ class FixedTuple(Node):
         return tuple(_convert_items([item.decode for item in self.items], value, walk, depth))
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        value = from_numpy(value)
         if not (type(value) is tuple or (walk.tolerant and isinstance(value, list | tuple))):
             raise WrongKind(self.expected, value)
         self._check_length(value)
@@ -157,7 +166,8 @@ class Dictionary(Node):
             raise TooDeep
         # An integer key has no other form than a string, so reading it is no tolerance.
         key_walk = walk if walk.tolerant else Walk(True, walk.memo)
-        converted = {}
+        converted: dict[Any, Any] = {}
+        hashes = Collisions()
         problems: list[Problem] = []
         for key, item in value.items():
             try:
@@ -165,6 +175,8 @@ class Dictionary(Node):
                     name = convert_key(key, key_walk, depth + 1)
                 except Misfit as error:
                     raise misfit(f"wrong key: {error.problems[0][1]}") from None
+                if type(name) is not str:
+                    hashes.count(name)
                 if name in converted:
                     raise misfit("another key means the same")
                 converted[name] = convert(item, walk, depth + 1)

@@ -18,11 +18,11 @@ from ._collections import Array, Dictionary, FixedTuple
 from ._constraints import Described, annotate
 from ._docstrings import split_docstring
 from ._dynamic import ANYTHING
-from ._errors import shorten, unsupported
-from ._fields import Field, fields_of
+from ._errors import UnsupportedType, shorten, unsupported
+from ._fields import Field, fields_of, is_pydantic
 from ._formats import Formatted, formatted
 from ._hints import bind, declarations, enclosing_names, module_of, own_names, resolve, substitute
-from ._node import Node, Recursive, unwrapped
+from ._node import Node, Recursive, Role, unwrapped
 from ._records import Record
 from ._scalars import INTEGER, NULL, SCALARS, STRING, Choice, plain
 from ._unions import Union
@@ -47,11 +47,11 @@ _ALIASES = (extensions.TypeAliasType, getattr(typing, "TypeAliasType", extension
 class Compiler:
     """Compiles one type. `where` is always the path to show in an error.
 
-    With `input_only`, fields that a class computes for itself are left out.
+    For "arguments", fields that a class computes for itself are left out.
     """
 
-    def __init__(self, *, input_only: bool = False) -> None:
-        self._input_only = input_only
+    def __init__(self, role: Role = "either") -> None:
+        self._role = role
         # Lists and not dicts, since `Annotated` can make a type unhashable.
         self._open: list[tuple[Any, Recursive]] = []
         self._done: list[tuple[Any, Node]] = []
@@ -82,6 +82,8 @@ class Compiler:
         origin: Any = get_origin(annotation) or annotation
         arguments = get_args(annotation)
         if origin is Annotated:
+            if any(map(is_pydantic, arguments[1:])):
+                return self._pydantic_annotated(annotation, where)
             node = self.compile(arguments[0], where)
             return annotate(node, arguments[1:], where, _label(arguments[0]))
         if origin in _QUALIFIERS and arguments:
@@ -92,26 +94,51 @@ class Compiler:
             return _choice(arguments, "", annotation, where)
         if isinstance(origin, _ALIASES):
             return self._named(annotation, where, self._alias)
-        if isinstance(origin, type) and (found := self._class(annotation, origin, where)):
-            return found
+        if isinstance(origin, type):
+            has_fields = hasattr(origin, "__pydantic_fields__")  # it may be a dataclass too
+            if not has_fields and (found := self._class(annotation, origin, where)):
+                return found
+            if is_pydantic(origin):
+                return self._pydantic(annotation, where)
         raise unsupported(
             where,
             f"{_label(annotation)} has no JSON form. Use a JSON type, an attrs class, "
-            "a dataclass or a TypedDict",
+            "a dataclass, a TypedDict or a Pydantic model",
         )
 
     def fields(self, fields: Iterable[Field], where: str) -> dict[Field, Node]:
         nodes = {}
         for field in fields:
-            if any(cls.__module__ == "pydantic.fields" for cls in type(field.default).__mro__):
-                reason = "pydantic's Field is not read; use a plain default and Annotated"
-                raise unsupported(f"{where}.{field.name}", reason)
-            node = self.compile(field.annotation, f"{where}.{field.name}")
+            marks = getattr(field.annotation, "__metadata__", ())
+            if any(map(_is_pydantic_field, (field.default, *marks))):
+                from ._pydantic import adopt_field
+
+                adopt_field(field)
+            compile = self._pydantic_annotated if field.by_pydantic else self.compile
+            node = compile(field.annotation, f"{where}.{field.name}")
             # A description in the annotation itself is the closest, and wins.
             inline = get_origin(field.annotation) is Annotated and isinstance(node, Described)
             described = field.description and not inline
             nodes[field] = Described(node, str(field.description)) if described else node
         return nodes
+
+    def _pydantic(self, annotation: Any, where: str) -> Node:
+        from ._pydantic import PydanticNode
+
+        return PydanticNode(annotation, self._role, where)
+
+    def _pydantic_annotated(self, annotation: Any, where: str) -> Node:
+        base, *metadata = get_args(annotation)
+        try:
+            node = self._pydantic(annotation, where)
+        except UnsupportedType:
+            # Pydantic does not know attrs classes. A `Field` may still describe or bound them.
+            marks = [mark for item in metadata for mark in _marks_in(item)]
+            if any(map(is_pydantic, marks)):
+                raise
+            return annotate(self.compile(base, where), marks, where, _label(base))
+        words = [item for item in metadata if isinstance(item, str | extensions.Doc)]
+        return annotate(node, words, where, _label(base))
 
     def _class(self, annotation: Any, cls: type, where: str) -> Node | None:
         arguments = get_args(annotation)
@@ -202,7 +229,9 @@ class Compiler:
         if is_typeddict(cls):
             fields = [Field(name, required=name in cls.__required_keys__) for name in declared]
         else:
-            fields = [f for f in fields_of(cls) or () if not (f.computed and self._input_only)]
+            fields = [
+                f for f in fields_of(cls) or () if not (f.computed and self._role == "arguments")
+            ]
             _check_constructor(cls, fields, where)
         for field in fields:
             hint, owner, bindings = declared.get(field.attribute, (field.annotation, cls, {}))
@@ -218,6 +247,18 @@ class Compiler:
         return Record(
             cls.__name__, None if is_typeddict(cls) else cls, nodes, _documentation(cls)[0]
         )
+
+
+def _is_pydantic_field(item: object) -> bool:
+    return any(cls.__module__ == "pydantic.fields" for cls in type(item).__mro__) and hasattr(
+        item, "metadata"
+    )
+
+
+def _marks_in(item: Any) -> list[object]:
+    return (
+        [*item.metadata, *filter(None, [item.description])] if _is_pydantic_field(item) else [item]
+    )
 
 
 def _choice(options: Sequence[object], description: str, annotation: Any, where: str) -> Choice:

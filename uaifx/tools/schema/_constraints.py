@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, time
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ from typing_extensions import Doc
 
 from uaifx.llm import Json, JsonObject
 
+from ._effort import Effort, compile_pattern
 from ._errors import misfit, show, unsupported
 from ._formats import Formatted
 from ._node import Definitions, Node, Recursive, Walk, Wrapper, unwrapped
@@ -32,14 +34,14 @@ _LENGTHS = {
     "max_length": ("max", "at most", operator.le),
 }
 _LENGTH_KEYWORDS = {"string": "Length", "array": "Items", "object": "Properties"}
-_DOLLAR = re.compile(r"(\\.|\[\^?\]?(?:\\.|[^]\\])*\])|\$")  # group 1: an escape or a class
 
 
 class Rule(NamedTuple):
     """`demand` completes "must ...". A rule that JSON Schema cannot state has no `keywords`."""
 
     demand: str
-    holds: Callable[[Any], object]
+    holds: Callable[[Any], object] | None
+    """None for a pattern, which draws on the walk's time."""
     keywords: JsonObject
     measures_length: bool = False
 
@@ -73,17 +75,18 @@ class Constrained(Wrapper):
 
     def decode(self, value: Json, walk: Walk, depth: int) -> Any:
         decoded = self.target.decode(value, walk, depth)
-        self._check(decoded, value)
+        self._check(decoded, value, walk)
         return decoded
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
         encoded = self.target.encode(value, walk, depth)
-        self._check(value, encoded)
+        self._check(value, encoded, walk)
         return encoded
 
-    def _check(self, value: Any, written: Json) -> None:
+    def _check(self, value: Any, written: Json, walk: Walk) -> None:
+        holds = self.rule.holds or partial(Effort.of(walk).matches, self.rule.keywords["pattern"])
         try:
-            if self.rule.holds(value):
+            if holds(value):
                 return
             got = str(len(value)) if self.rule.measures_length else show(written)
         except (TypeError, ValueError) as error:  # such as a naive time against an aware bound
@@ -143,10 +146,8 @@ def _read(metadata: Iterable[Any], where: str) -> Iterator[tuple[str, Any]]:
             yield "tz", item.tz is ...
         elif markers and (names := _marker_arguments(item, markers)):
             yield from ((name, getattr(item, name)) for name in names)
-        elif (
-            isinstance(item, re.Pattern | msgspec.Meta)
-            or (markers and isinstance(item, markers.BaseMetadata))
-            or type(item).__module__.startswith("pydantic")
+        elif isinstance(item, re.Pattern | msgspec.Meta) or (
+            markers and isinstance(item, markers.BaseMetadata)
         ):
             raise unsupported(
                 where, f"{item!r} would not be enforced; use annotated_types or msgspec.Meta"
@@ -187,7 +188,8 @@ def _rule(node: Node, name: str, argument: Any) -> Rule | None:
             measures_length=True,
         )
     if name == "pattern" and node.family == "string":
-        return Rule(f"match {argument}", compile_pattern(argument).search, {"pattern": argument})
+        compile_pattern(argument)
+        return Rule(f"match {argument}", None, {"pattern": argument})
     if name == "tz" and isinstance(node, Formatted) and node.cls in (datetime, time):
         return Rule(
             "have a UTC offset" if argument else "have no UTC offset",
@@ -222,13 +224,6 @@ def divides(step: float | Decimal, value: float | Decimal) -> bool:
     # By their decimal digits, so that 0.3 is a multiple of 0.1.
     exact = (Fraction(repr(float(n)) if isinstance(n, float) else n) for n in (value, step))
     return not operator.mod(*exact)
-
-
-def compile_pattern(pattern: str) -> re.Pattern[str]:
-    """With `$` as JSON Schema means it. Python's also matches before a last newline."""
-    if (compiled := re.compile(pattern)).flags & re.MULTILINE:
-        return compiled
-    return re.compile(_DOLLAR.sub(lambda found: found[1] or r"\Z", pattern))
 
 
 def _predicate_name(predicate: Any) -> str:

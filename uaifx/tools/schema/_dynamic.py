@@ -9,11 +9,11 @@ from uaifx.llm import Json, JsonObject
 
 from ._collections import Array, Dictionary, is_array
 from ._errors import WrongKind, misfit, show
-from ._fields import fields_of
+from ._fields import fields_of, is_pydantic
 from ._formats import FORMATTED_TYPES, formatted
 from ._node import Definitions, Node, Walk
 from ._records import Record
-from ._scalars import SCALARS
+from ._scalars import SCALARS, from_numpy
 
 
 class Anything(Node):
@@ -37,6 +37,8 @@ class Anything(Node):
             return node.encode(value, walk, depth)
         if isinstance(value, Enum):
             return self.encode(value.value, walk, depth)
+        if (plain := from_numpy(value)) is not value:
+            return self.encode(plain, walk, depth)
         if (node := _node_for(value.__class__)) is None:
             if isinstance(value, Mapping):
                 node = self._object
@@ -47,14 +49,27 @@ class Anything(Node):
         return node.encode(value, Walk(True, walk.memo), depth)
 
 
+class _PydanticValue(Anything):
+    def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        from pydantic_core import to_jsonable_python
+
+        try:
+            plain = to_jsonable_python(value, by_alias=True)
+        except ValueError as error:
+            raise misfit(str(error)) from None
+        return ANYTHING.encode(plain, walk, depth)
+
+
 ANYTHING = Anything()
 
 
 @lru_cache(maxsize=256)
 def _node_for(cls: type) -> Node | None:
+    if hasattr(cls, "__pydantic_fields__"):
+        return _PydanticValue()
     if (fields := fields_of(cls)) is not None:
         return Record(cls.__name__, cls, dict.fromkeys(fields, ANYTHING))
     for base in (*SCALARS, *FORMATTED_TYPES):
         if issubclass(cls, base):
             return SCALARS.get(base) or formatted(base)
-    return None
+    return _PydanticValue() if is_pydantic(cls) else None

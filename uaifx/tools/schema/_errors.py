@@ -36,9 +36,15 @@ class WrongKind(Misfit):
         self.problems = (((), f"expected {expected}, got {show(value)}"),)
 
 
-class TooDeep(Exception):
-    """Ends the whole walk: trying the other branches of a cycle would take exponential time."""
+class WrongTag(Misfit):
+    """A field that is a fixed choice has another value, so another member of a union was meant."""
 
+
+class GiveUp(Exception):
+    """Ends the whole walk, since trying the other members of a union would take as long again."""
+
+
+class TooDeep(GiveUp):
     def __str__(self) -> str:
         return f"the value is nested more than {MAX_DEPTH} levels deep, or contains itself"
 

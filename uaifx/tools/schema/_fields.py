@@ -1,5 +1,7 @@
 """One view of the fields of attrs classes, dataclasses and named tuples."""
 
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -8,7 +10,7 @@ ABSENT: Any = object()
 
 
 class Field:
-    """`name` is the key in JSON and in the constructor; `attribute` is where the value is kept."""
+    """`name` is the key in JSON, `keyword` that in the call, and `attribute` where it is kept."""
 
     def __init__(
         self,
@@ -21,13 +23,16 @@ class Field:
         description: str | None = None,
         computed: bool = False,
     ) -> None:
-        self.name = name
+        self.name = self.keyword = name
         self.required = required and not computed
         self.attribute = attribute or name
         self.annotation = annotation
         self.default = default
         self.description = description
         self.computed = computed
+        self.fill: Callable[[], Any] | None = None
+        """Gives the default where the function itself would not: that of Pydantic's `Field`."""
+        self.by_pydantic = False
 
 
 def fields_of(cls: Any) -> list[Field] | None:
@@ -72,6 +77,17 @@ def fields_of(cls: Any) -> list[Field] | None:
             for name in cls._fields
         ]
     return None
+
+
+def is_pydantic(thing: object) -> bool:
+    """Whether Pydantic must handle this class, default or item of `Annotated`."""
+    if "pydantic" not in sys.modules:
+        return False
+    cls = thing if isinstance(thing, type) else type(thing)
+    hooks = ("__get_pydantic_core_schema__", "__get_pydantic_json_schema__", "__pydantic_fields__")
+    return any(hasattr(cls, hook) for hook in hooks) or any(
+        base.__module__.partition(".")[0] in ("pydantic", "pydantic_core") for base in cls.__mro__
+    )
 
 
 def _is_no_value(default: object) -> bool:

@@ -1,6 +1,5 @@
 """The errors of `jsonschema`, in our words and with the repair that each one allows."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ from jsonschema import ValidationError
 
 from uaifx.llm import Json, decode_json, encode_json
 
-from ._errors import Steps, one_of, shorten, show, unknown_field
+from ._errors import Steps, one_of, shorten, show
 from ._fields import ABSENT
 from ._scalars import boolean_in, choice_key, integer_in, number_in, readings
 
@@ -84,19 +83,11 @@ def _explain(error: Any) -> Iterator[Finding]:
         findings = [_wrong(expected, value, _as_kind(value, kinds))]
     elif keyword in ("enum", "const"):
         options = rule if keyword == "enum" else [rule]
-        keys = [choice_key(option) for option in options]
-        meant = [r for r in readings(value) if choice_key(r) in keys] if type(value) is str else []
+        read = readings(value) if type(value) is str else []
+        meant = [one for one in read if choice_key(one) in map(choice_key, options)]
         findings = [_wrong(one_of(options), value, (*meant, ABSENT)[0])._replace(is_choice=True)]
     elif keyword == "required":
         findings = [Finding((name,), "missing or null") for name in rule if name not in value]
-    elif keyword == "additionalProperties":
-        known, patterns = (error.schema.get(k, {}) for k in ("properties", "patternProperties"))
-        message = unknown_field([*known, *patterns])
-        findings = [
-            Finding((name,), message)
-            for name in value
-            if name not in known and not any(re.search(pattern, name) for pattern in patterns)
-        ]
     elif keyword is None or keyword.startswith(("unevaluated", "depend")):
         findings = [Finding((), shorten(error.message, 300))]
     else:

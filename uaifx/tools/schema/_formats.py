@@ -15,7 +15,7 @@ from uaifx.llm import Json, JsonObject
 
 from ._errors import WrongKind, misfit, show
 from ._node import Definitions, Family, Node, Walk
-from ._scalars import STRING
+from ._scalars import STRING, from_numpy
 
 _DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"[0-9]{2}:[0-9]{2}.*"
@@ -61,6 +61,7 @@ class Formatted(Node):
             raise misfit(f"expected {self.expected}, got {show(value)} ({error})") from None
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        value = from_numpy(value)
         # A datetime is a date to Python, but writing it as one would drop its time.
         if not isinstance(value, self.cls) or (self.cls is date and isinstance(value, datetime)):
             raise WrongKind(f"a Python {self.cls.__name__}", value)

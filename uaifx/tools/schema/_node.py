@@ -8,6 +8,7 @@ from uaifx.llm import Json, JsonObject, decode_json
 
 from ._errors import WrongKind, misfit, show
 
+Role: TypeAlias = Literal["arguments", "result", "either"]
 Family: TypeAlias = Literal["number", "string", "array", "object", "ordered"]
 
 
@@ -48,10 +49,11 @@ class Definitions:
         if node not in self._names:
             name = stem = re.sub(r"[^A-Za-z0-9_]", "_", node.name)
             count = 1
-            while name in self._names.values():
+            while name in self.schemas:
                 count += 1
                 name = f"{stem}{count}"
             self._names[node] = name
+            self.schemas[name] = {}  # holds the name while the schema is made
             self.schemas[name] = node.target.schema(self)
         return {"$ref": f"#/$defs/{self._names[node]}"}
 

@@ -1,10 +1,8 @@
 """Raw JSON Schemas, checked by `jsonschema`. Imported only when one is used: it is slow to load."""
 
-import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
-from functools import cache
 from typing import Any
 
 import jsonschema
@@ -14,14 +12,18 @@ import referencing.jsonschema
 
 from uaifx.llm import MAX_DEPTH, Json, JsonObject
 
-from ._constraints import compile_pattern, divides
 from ._dynamic import ANYTHING
+from ._effort import Effort, TooSlow, compile_pattern
 from ._errors import Misfit, TooDeep, misfit, report, shorten, unsupported
-from ._findings import DROP, Finding, Findings, findings_in
+from ._findings import DROP, Finding
+from ._keywords import check_patterns, findings_of, validator_class
 from ._node import Definitions, Node, Walk
-from ._scalars import choice_key
 
 _WHERE = "JSON Schema"
+_FORMATS = jsonschema.FormatChecker(())
+_FORMATS.checks("regex", ValueError)(
+    lambda text: type(text) is not str or bool(compile_pattern(text))
+)
 
 
 class RawSchema(Node):
@@ -38,11 +40,13 @@ class RawSchema(Node):
             raise unsupported(_WHERE, str(error)) from None
         dialect = _dialect(self._schema)
         _check(self._schema, dialect)
-        # On meeting `$schema` again through a `$ref`, jsonschema would go back to its own class.
-        body = {key: value for key, value in self._schema.items() if key != "$schema"}
-        _check_references(body, dialect)
+        body = deepcopy(self._schema)
+        reachable = [*_reachable(body, dialect)]
+        check_patterns(reachable)
+        for part in reachable:  # on meeting it, jsonschema would go back to its own keywords
+            part.pop("$schema", None)
         # The default registry fetches remote references; an empty one cannot.
-        self._validator = _remembering(dialect)(body, registry=referencing.Registry())
+        self._validator = validator_class(dialect)(body, registry=referencing.Registry())
 
     def schema(self, definitions: Definitions) -> JsonObject:
         return deepcopy(self._schema)
@@ -52,7 +56,7 @@ class RawSchema(Node):
         # Text that is parsed in one round may hold more to mend in the next.
         for _ in range(MAX_DEPTH):
             value = ANYTHING.decode(value, walk, depth)
-            if not (findings := self._findings(value)):
+            if not (findings := self._findings(value, walk)):
                 return value
             repairs = {f.steps: f.repair for f in findings if f.repairable}
             if not repairs:
@@ -63,18 +67,17 @@ class RawSchema(Node):
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
         encoded = ANYTHING.encode(value, walk, depth)
-        if findings := self._findings(encoded):
-            raise _misfit(findings)
+        # The tool has run, so a result is not lost for being too large to check.
+        with suppress(TooSlow):
+            if findings := self._findings(encoded, walk):
+                raise _misfit(findings)
         return encoded
 
-    def _findings(self, value: Json) -> list[Finding]:
-        _current.memo = {}
+    def _findings(self, value: Json, walk: Walk) -> list[Finding]:
         try:
-            return findings_in(self._validator.iter_errors(value))
+            return findings_of(self._validator, value, Effort.of(walk))
         except OverflowError:
             raise misfit("a number is too large to check") from None
-        finally:
-            _current.memo = None
 
 
 def _misfit(findings: list[Finding]) -> Misfit:
@@ -109,13 +112,14 @@ def _dialect(schema: JsonObject) -> Any:
 
 def _check(schema: Json, dialect: Any) -> None:
     try:
-        dialect.check_schema(schema)
+        dialect.check_schema(schema, format_checker=_FORMATS)
     except jsonschema.SchemaError as error:
-        problem = (tuple(error.absolute_path), error.message)
+        problem = (tuple(error.absolute_path), str(error.cause or error.message))
         raise unsupported(_WHERE, str(report([problem]))) from None
 
 
-def _check_references(schema: JsonObject, dialect: Any) -> None:
+def _reachable(schema: JsonObject, dialect: Any) -> Iterator[JsonObject]:
+    """Each subschema that can apply. Raises if a reference leads nowhere."""
     draft = referencing.jsonschema.specification_with(dialect.ID_OF(dialect.META_SCHEMA))
     root = draft.create_resource(schema)
     registry: referencing.Registry[Any] = referencing.Registry()
@@ -134,6 +138,7 @@ def _check_references(schema: JsonObject, dialect: Any) -> None:
         seen.add(id(resource.contents))
         if not isinstance(resource.contents, dict):
             continue
+        yield resource.contents
         for keyword in ("$ref", "$dynamicRef"):
             if keyword in resource.contents and keyword in dialect.VALIDATORS:
                 reference = resource.contents[keyword]
@@ -143,53 +148,3 @@ def _check_references(schema: JsonObject, dialect: Any) -> None:
                     reason = f"{keyword} {shorten(repr(reference), 200)} is not in the schema"
                     raise unsupported(_WHERE, f"{reason}, and nothing is fetched") from None
         pending.extend((sub, resolver.in_subresource(sub)) for sub in resource.subresources())
-
-
-_current = threading.local()
-
-
-@cache
-def _remembering(dialect: Any) -> Any:
-    """A validator class that follows each `$ref` once for each value.
-
-    jsonschema checks every branch of an `anyOf` in full, which takes exponential time where the
-    branches are recursive. Its keywords take no state of ours, hence the thread-local memo.
-    """
-    follow = dialect.VALIDATORS["$ref"]
-
-    def reference(validator: Any, target: str, value: Json, schema: JsonObject) -> Iterator[Any]:
-        key = (id(schema), id(value))
-        memo = _current.memo
-        if key not in memo:
-            memo[key] = (value, [Finding((), "the schema refers to itself without end")])
-            memo[key] = (value, findings_in(follow(validator, target, value, schema)))
-        if findings := memo[key][1]:
-            yield Findings(findings)
-
-    extend: Any = jsonschema.validators.extend
-    return extend(dialect, {"$ref": reference, **_MENDED_KEYWORDS})
-
-
-def _keyword(kind: str, holds: Callable[[Any, Any], object]) -> Callable[..., Iterator[Any]]:
-    def check(validator: Any, rule: Json, value: Json, schema: JsonObject) -> Iterator[Any]:
-        if validator.is_type(value, kind) and not holds(rule, value):
-            yield jsonschema.ValidationError("does not hold")
-
-    return check
-
-
-def _frozen(value: Json) -> Hashable:
-    if isinstance(value, dict):
-        return frozenset((name, _frozen(item)) for name, item in value.items())
-    return tuple(map(_frozen, value)) if isinstance(value, list) else choice_key(value)
-
-
-# jsonschema's own refuse 19.99 as a multiple of 0.01, let "a\n" match ^a$, and compare every pair
-# of items.
-_MENDED_KEYWORDS = {
-    "multipleOf": _keyword("number", divides),
-    "pattern": _keyword("string", lambda pattern, text: compile_pattern(pattern).search(text)),
-    "uniqueItems": _keyword(
-        "array", lambda unique, items: not unique or len(set(map(_frozen, items))) == len(items)
-    ),
-}

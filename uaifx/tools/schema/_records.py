@@ -26,6 +26,8 @@ class Record(Node):
         self.nodes = {field.name: node for field, node in fields.items()}
         self.required = [field.name for field in fields if field.required]
         self.computed = [field.name for field in fields if field.computed]
+        self._renamed = {f.name: f.keyword for f in fields if f.name != f.keyword}
+        self._filled = [(field.name, field.fill) for field in fields if field.fill]
         self.hashable = cls is not None and cls.__hash__ is not None
         self._decoders = {name: node.decode for name, node in self.nodes.items()}
         self._encoders = {name: node.encode for name, node in self.nodes.items()}
@@ -47,6 +49,9 @@ class Record(Node):
         if type(value) is not dict:
             value = walk.container(value, dict, self.expected)
         arguments = self._convert(self._decoders, value, walk, depth, walk.tolerant)
+        arguments.update((name, fill()) for name, fill in self._filled if name not in arguments)
+        if self._renamed:
+            arguments = {self._renamed.get(name, name): item for name, item in arguments.items()}
         if self.cls is None:
             return arguments
         for name in self.computed:
@@ -62,6 +67,9 @@ class Record(Node):
         if self.cls is None:
             if not isinstance(value, Mapping):
                 raise WrongKind(self.expected, value)
+            if self._renamed:
+                names = {keyword: name for name, keyword in self._renamed.items()}
+                value = {names.get(key, key): item for key, item in value.items()}
         elif type(value) is self.cls or (walk.tolerant and isinstance(value, self.cls)):
             value = {
                 field.name: item

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
@@ -52,6 +53,20 @@ def choice_key(value: Json) -> tuple[bool, Json]:
     return type(value) is bool, value
 
 
+def from_numpy(value: Any) -> Any:
+    """NumPy's scalars and arrays as Python's. Anything else is returned as it is."""
+    numpy = sys.modules.get("numpy")
+    if numpy is None or not isinstance(value, numpy.generic | numpy.ndarray):
+        return value
+    kind = value.dtype.kind
+    if kind in "mM" and numpy.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as"):
+        value = value.astype(f"{kind}8[us]")  # finer ones would become bare integers
+    elif kind == "f" and value.dtype.itemsize != 8:
+        value = numpy.asarray(value).astype(str).astype(float)  # 0.1, and not 0.10000000149
+    plain = value.tolist()
+    return complex(plain) if isinstance(plain, numpy.generic) else plain
+
+
 class String(Node):
     expected = "a string"
     family = "string"
@@ -94,6 +109,7 @@ class Integer(Node):
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
         if type(value) is not int:
+            value = from_numpy(value)
             if not (walk.tolerant and isinstance(value, int)) or isinstance(value, bool):
                 raise WrongKind(self.expected, value)
             value = int.__int__(value)
@@ -119,6 +135,8 @@ class Number(Node):
         raise WrongKind(self.expected, value)
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        if type(value) is not float:
+            value = from_numpy(value)
         if isinstance(value, float) and math.isfinite(value):
             return float(value)
         if isinstance(value, int) and not isinstance(value, bool):
@@ -139,7 +157,7 @@ class Boolean(Node):
         raise WrongKind(self.expected, value)
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
-        if type(value) is bool:
+        if type(value := from_numpy(value)) is bool:
             return value
         raise WrongKind(self.expected, value)
 
@@ -184,7 +202,7 @@ class Choice(Node):
         raise WrongKind(self.expected, value)
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
-        scalar = plain(value)
+        scalar = plain(value := from_numpy(value))
         if type(scalar) in JSON_TYPES and (key := choice_key(scalar)) in self.options:
             option = self.options[key]
             if option == value:

@@ -76,7 +76,7 @@ def describe(function: Callable[..., Any], *, skip: int = 0) -> Signature:
                 description=documented.get(parameter.name),
             )
         )
-    arguments = codec_of(Record(name, None, Compiler(input_only=True).fields(fields, name)))
+    arguments = codec_of(Record(name, None, Compiler("arguments").fields(fields, name)))
 
     returns: Any = Any
     if classes := [layer for layer in layers if isinstance(layer, type)]:

@@ -7,7 +7,7 @@ from typing import Any
 from uaifx.llm import Json, JsonObject
 
 from ._dynamic import ANYTHING
-from ._errors import Misfit, WrongKind, one_of, show
+from ._errors import Misfit, WrongKind, WrongTag, one_of, show
 from ._node import Definitions, Node, Walk, unwrapped
 from ._records import Record
 from ._scalars import NULL, NUMBER, Choice
@@ -122,6 +122,7 @@ def _fits(choice: Choice, value: Json, walk: Walk) -> bool:
     return True
 
 
-def _distance(error: Misfit) -> tuple[int, int]:
+def _distance(error: Misfit) -> tuple[bool, int, int]:
     """The member that was meant has the fewest problems among its own fields."""
-    return sum(len(steps) <= 1 for steps, _ in error.problems), len(error.problems)
+    own = sum(len(steps) <= 1 for steps, _ in error.problems)
+    return isinstance(error, WrongTag), own, len(error.problems)

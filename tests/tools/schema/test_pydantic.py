@@ -1,0 +1,245 @@
+"""Pydantic makes the schemas of its own types and validates them, wherever a type is taken."""
+
+import dataclasses
+from datetime import date
+from typing import Annotated, Any, Literal
+
+import attrs
+import jsonschema
+import pydantic
+import pytest
+from pydantic import AfterValidator, BaseModel, Field, HttpUrl, SecretStr
+
+from tests.support.runs import ask
+from uaifx import (
+    Ok,
+    Request,
+    Tool,
+    Toolkit,
+    agent,
+    generate_as,
+    model,
+    open_questions,
+    tool,
+    tool_call,
+)
+from uaifx.client import Client
+from uaifx.effect import Env
+from uaifx.llm import OutputSchema
+from uaifx.testing import ScriptedModel
+from uaifx.tools.schema import SchemaMismatch, UnsupportedType, codec_for, describe
+
+
+class Line(BaseModel):
+    sku: str = Field(alias="productId", pattern="^[A-Za-z]+$")
+    count: int = Field(1, gt=0)
+
+    @pydantic.field_validator("sku")
+    @classmethod
+    def in_stock(cls, sku):
+        if sku == "gone":
+            raise ValueError("it is sold out")
+        return sku.upper()
+
+
+class Order(BaseModel):
+    """What to send."""
+
+    lines: list[Line]
+    parent: "Order | None" = None
+
+
+@pydantic.dataclasses.dataclass
+class Window:
+    start: date = Field(alias="from")
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"]
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"]
+    age: int
+
+
+@attrs.frozen
+class Parcel:
+    orders: dict[str, Order]
+    window: Window | None = None
+
+
+async def result_of(one, arguments, env=None):
+    calls = [tool_call("1", one.name, arguments)]
+    (result,) = await Toolkit.make(one).run(calls).drain().run(env or Env.empty())
+    return result
+
+
+def test_a_model_has_pydantics_own_schema():
+    assert codec_for(Line).schema == Line.model_json_schema()
+
+
+def test_aliases_and_validators_hold_inside_other_types():
+    codec = codec_for(list[Parcel])
+    sent = [{"orders": {"a": {"lines": [{"productId": "x"}]}}, "window": {"from": "2025-01-31"}}]
+    jsonschema.validate(sent, codec.schema)
+    (parcel,) = codec.decode(sent)
+    assert (parcel.orders["a"].lines[0].sku, parcel.window.start) == ("X", date(2025, 1, 31))
+    assert codec.decode(codec.encode([parcel])) == [parcel]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ({"productId": "gone"}, "order.lines[0].productId: Value error, it is sold out"),
+        ({"productId": "a", "count": 0}, "order.lines[0].count: Input should be greater than 0"),
+        ({"sku": "a"}, "order.lines[0].productId: Field required"),
+        ({"productId": None}, "order.lines[0].productId: Field required"),
+    ],
+)
+async def test_errors_reach_the_model_with_their_paths(line, message):
+    @tool
+    async def send(order: Order) -> None: ...
+
+    result = await result_of(send, {"order": {"lines": [line]}})
+    assert result.kind == "input_validation_error"
+    assert message in result.reason
+
+
+def test_the_usual_slips_are_forgiven():
+    sloppy = '{"lines": "[{\\"productId\\": \\"a\\", \\"count\\": null}]"}'
+    assert codec_for(list[Order]).decode([sloppy]) == [Order(lines=[Line(productId="a")])]
+
+
+def test_a_strict_model_takes_json_and_nothing_looser():
+    class Visit(BaseModel, strict=True):
+        day: date
+        guests: int
+
+    assert codec_for(Visit).decode({"day": "2025-01-31", "guests": 2}).day == date(2025, 1, 31)
+    with pytest.raises(SchemaMismatch, match="guests"):
+        codec_for(Visit).decode({"day": "2025-01-31", "guests": "2"})
+
+
+def test_unions():
+    tagged = codec_for(Annotated[Cat | Dog, Field(discriminator="kind")])
+    for codec in (tagged, codec_for(Cat | Dog | int)):
+        assert codec.decode({"kind": "dog", "age": "3"}) == Dog(kind="dog", age=3)
+        assert codec.encode(Dog(kind="dog", age=3)) == {"kind": "dog", "age": 3}
+        with pytest.raises(SchemaMismatch, match=r"^age: "):
+            codec.decode({"kind": "dog", "age": "old"})
+
+
+def test_two_models_of_one_name_keep_their_own_schemas():
+    def holder(kind):
+        return pydantic.create_model("Holder", item=(pydantic.create_model("Item", x=kind), ...))
+
+    schema = codec_for(tuple[holder(int), holder(str)]).schema
+    validator = jsonschema.Draft202012Validator(schema)
+    assert validator.is_valid([{"item": {"x": 1}}, {"item": {"x": "a"}}])
+    assert not validator.is_valid([{"item": {"x": 1}}, {"item": {"x": 1}}])
+    assert not validator.is_valid([{"item": {"x": "a"}}, {"item": {"x": "a"}}])
+
+
+async def test_field_on_parameters():
+    @tool
+    async def search(
+        text: Annotated[str, Field(description="What to find."), AfterValidator(str.strip)],
+        site: HttpUrl,
+        since: int = Field(alias="from", ge=2000),
+        page: int = Field(1, gt=0, description="From 1."),
+        tags: list[str] = Field(default_factory=list),  # noqa: B008
+        size: Annotated[int, Field(le=50)] = 10,
+    ) -> list[Any]:
+        return [text, site.host, since, page, tags, size]
+
+    schema = search.arguments.schema
+    assert schema["required"] == ["text", "site", "from"]
+    assert schema["properties"]["text"]["description"] == "What to find."
+    assert schema["properties"]["page"] == {
+        "type": "integer",
+        "exclusiveMinimum": 0,
+        "description": "From 1.",
+        "default": 1,
+    }
+    good = {"text": " a ", "site": "https://example.com", "from": 2001}
+    assert (await result_of(search, good)).value == ["a", "example.com", 2001, 1, [], 10]
+    for name, wrong in {"page": 0, "size": 51, "from": 1999, "site": "x"}.items():
+        assert f"{name}: " in (await result_of(search, good | {name: wrong})).reason
+
+
+def test_field_in_a_plain_dataclass_and_on_an_attrs_class():
+    @attrs.frozen
+    class Stop:
+        city: str
+
+    @dataclasses.dataclass
+    class Trip:
+        stops: Annotated[list[Stop], Field(min_length=1, description="In order.")]
+        nights: int = Field(2, alias="nightsEach")
+
+    codec = codec_for(Trip)
+    assert codec.schema["properties"]["stops"]["description"] == "In order."
+    assert codec.decode({"stops": [{"city": "Oslo"}]}) == Trip([Stop("Oslo")], 2)
+    assert codec.encode(Trip([Stop("Oslo")], 3)) == {"stops": [{"city": "Oslo"}], "nightsEach": 3}
+    with pytest.raises(SchemaMismatch, match="stops: "):
+        codec.decode({"stops": []})
+
+
+@pytest.mark.parametrize(("kind", "value"), [(Line, {}), (Annotated[int, Field(gt=0)], 0)])
+def test_a_wrong_result_is_a_mismatch(kind, value):
+    with pytest.raises(SchemaMismatch):
+        codec_for(kind).encode(value)
+
+
+async def test_approval_changes_no_argument():
+    class Login(BaseModel):
+        password: SecretStr
+        amount: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+    @tool(needs_approval=True)
+    async def pay(login: Login) -> str:
+        return f"{login.password.get_secret_value()} {login.amount}"
+
+    call = tool_call("1", "pay", {"login": {"password": "p", "amount": 2}})
+    scripted, kit = ScriptedModel(call, "Paid."), Toolkit.make(pay)
+    state = await agent(ask(), kit).drain().run(scripted.env)
+    answers = [question.approve() for question in open_questions(state.history)]
+    resumed = Request(scripted.model, messages=state.history)
+    state = await agent(resumed, kit, answers=answers).drain().run(scripted.env)
+    assert state.history[2].parts == (Ok("p 200", call_id="1", name="pay"),)
+
+
+async def test_signals_answers_and_structured_output():
+    line = {"productId": "a"}
+    pick = Tool.interaction("pick", parameters=Cat, answer=Line)
+    kit = Toolkit.make(Tool.signal("done", parameters=Line), pick)
+    scripted = ScriptedModel(tool_call("1", "pick", {"kind": "cat"}), tool_call("2", "done", line))
+    state = await agent(ask(), kit).drain().run(scripted.env)
+    (question,) = open_questions(state.history)
+    resumed = Request(scripted.model, messages=state.history)
+    answers = [question.answer(Line(productId="b"))]
+    state = await agent(resumed, kit, answers=answers).drain().run(scripted.env)
+    assert state.history[2].parts[0].value == {"productId": "B", "count": 1}
+    assert state.signals[0].value == Line(**line)
+
+    scripted = ScriptedModel('{"productId": "gone"}', '{"productId": "a"}')
+    assert await generate_as(ask(), Line).run(scripted.env) == Line(**line)
+    assert "sold out" in scripted.requests[1].messages[-1].text
+
+
+@pytest.mark.parametrize("name", ["openai:gpt-5", "anthropic:claude-sonnet-4-5", "gemini:gemini-3"])
+def test_providers_take_the_schema_natively(name):
+    schema = OutputSchema("lines", codec_for(pydantic.create_model("M", x=list[Line])).schema)
+    prepared = Client().prepare(Request(model(name), prompt="Go.", output_schema=schema))
+    assert "productId" in str(prepared.target)
+
+
+def test_what_pydantic_cannot_describe_is_refused_at_once():
+    class Opaque(BaseModel, arbitrary_types_allowed=True):
+        lock: type(iter(()))
+
+    def use(thing: Opaque): ...
+
+    with pytest.raises(UnsupportedType, match=r"use\.thing: Pydantic cannot describe"):
+        describe(use)
