@@ -5,6 +5,7 @@ import pytest
 from tests.cli.harness import at, uaifx
 from tests.support.chat import delta
 from tests.support.servers import DROP, refusal, socket_server
+from uaifx.encoding import RECORDS_VERSION
 
 MISTAKES = {
     "": "required: command",
@@ -90,7 +91,7 @@ async def test_connection_refused():
 async def test_a_usage_error_is_json_too():
     result = await uaifx("run", "--json")
     assert (result.status, [line["kind"] for line in result.lines]) == (2, ["usage"])
-    assert result.lines[0]["version"] == 1
+    assert result.lines[0]["version"] == RECORDS_VERSION
 
 
 @pytest.mark.parametrize(

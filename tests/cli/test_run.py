@@ -1,6 +1,7 @@
 import os
 import stat
 import sys
+from functools import partial
 
 import pytest
 import trio
@@ -46,6 +47,31 @@ async def test_options_and_stdin_reach_the_model():
     body = server.received[0].body
     assert [message["content"] for message in body["messages"]] == ["Be brief", "né\ntwo"]
     assert (body["max_tokens"], body["temperature"]) == (7, 0)
+
+
+@pytest.mark.parametrize(("piped", "sent"), [(b"a\r\nb\n", "Sum up\n\na\nb"), (b"\n", "Sum up")])
+async def test_piped_input_joins_the_prompt(piped, sent):
+    async with socket_server(says("ok")) as server:
+        await uaifx("run", "Sum up", *at(server), stdin=piped)
+    assert server.received[0].body["messages"][0]["content"] == sent
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="tells a pipeline by /proc")
+@pytest.mark.parametrize("pipeline", [True, False])
+async def test_a_silent_stdin_is_waited_for_only_in_a_pipeline(project, pipeline):
+    (project / "hasty.py").write_text(
+        "from kit import *\nfrom uaifx.cli._terminal import input\ninput._SILENCE_SECONDS = 0.01"
+    )
+    os.mkfifo("pipe")
+    slow = "until grep -qs Waiting stderr; do sleep 0.05; done; echo late"
+    async with socket_server(says("ok")) as server, trio.open_nursery() as nursery:
+        args = ["run", "Go", *at(server), "--tools", "hasty:echo"]
+        with open(os.open("pipe", os.O_RDWR), "wb") as pipe:  # noqa: ASYNC230
+            if pipeline:
+                await nursery.start(partial(trio.run_process, slow, shell=True, stdout=pipe))
+                pipe.close()
+            assert await finish(start(args, ["pipe", "stdout", "stderr"])) == 0
+    assert server.received[0].body["messages"][0]["content"] == "Go" + "\n\nlate" * pipeline
 
 
 async def test_reasoning_does_not_break_up_the_answer():

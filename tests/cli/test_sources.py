@@ -143,3 +143,35 @@ async def test_the_shell_sees_only_its_folder(project):
         "@layer\nasync def shell(ctx: Context) -> Shell:\n    return Shell.host()\n"
     )
     assert "only one" in (await uaifx("run", "Go", "--shell", "work", "--env", "host:shell")).error
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ("--shell . --tools app:ping", "`app` imports"),
+        ("--shell . --tools uaifx.cli.demo:toolkit", "current directory"),
+        ("--shell work --tools work/app.py:ping", "work/app.py"),
+        ("--shell work --env work/link.py:store", "work/link.py"),
+        ("--shell work --tools outer:echo", "import work"),
+        ("--shell kit --tools kit:echo", "import kit"),
+        ("--shell work --history work/h.json", "work/h.json"),
+        ("--shell work --mcp work/mcp.json", "work/mcp.json"),
+        ("--shell work --mcp mcp.json", "MCP server `python`"),
+    ],
+)
+async def test_scripts_cannot_reach_what_the_command_loads(project, options, named):
+    for folder in ("work", "kit"):
+        (project / folder).mkdir()
+    for file in ("app.py", "work/app.py"):
+        (project / file).write_text("open('ran', 'w')")
+    (project / "outer.py").write_text("from kit import *\nimport work")
+    (project / "work/link.py").symlink_to(project / "kit.py")
+    servers = {"mcpServers": {"s": {"command": "python", "args": ["work/server.py"]}}}
+    for file in ("mcp.json", "work/mcp.json"):
+        (project / file).write_text(json.dumps(servers))
+    result = await uaifx("run", "Go", *options.split())
+    if "bubblewrap" in result.error:
+        pytest.skip(result.error)
+    assert (result.status, (project / "ran").exists()) == (2, False)
+    assert "would let scripts change" in result.error
+    assert named in result.error

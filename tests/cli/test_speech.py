@@ -64,7 +64,7 @@ async def test_an_mp3_file_with_a_language_as_json():
         (WAV[:999], "cut short"),
         (b"Just text. " * 99, "damaged"),
         (b"ID3\x03\0\0\0\0\0\0" + b"Just text. " * 999, "damaged"),
-        (MP3[:200], "damaged"),
+        (MP3[:200], "cut short"),
     ],
     ids=["missing", "empty", "cut-wav", "text", "false-mp3", "cut-mp3"],
 )

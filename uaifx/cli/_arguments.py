@@ -64,7 +64,11 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "Answer one prompt. The answer goes to stdout and everything else to stderr.",
     )
     run.add_argument(
-        "prompt", nargs="?", type=_text, metavar="PROMPT", help="what to ask; - reads it from stdin"
+        "prompt",
+        nargs="?",
+        type=_text,
+        metavar="PROMPT",
+        help="piped input is added; - is only that",
     )
     _add_agent_options(run)
     resuming = run.add_argument_group("resuming a suspended run, with --history and no prompt")

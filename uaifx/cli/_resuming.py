@@ -89,5 +89,5 @@ def describe(questions: Sequence[Question], command: Sequence[str], *, ascii_onl
 
 def _program() -> list[str]:
     if os.path.basename(started := sys.argv[0]) != "uaifx":
-        return [sys.executable, "-m", "uaifx"]
+        return [sys.executable, *["-P"] * sys.flags.safe_path, "-m", "uaifx"]
     return ["uaifx" if shutil.which("uaifx") == started else started]

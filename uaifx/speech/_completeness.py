@@ -15,7 +15,7 @@ _MP3_TAG = re.compile(rb"TAG|APETAGEX|ID3|\Z")
 
 
 def check_complete(data: bytes) -> None:
-    """Raises `AudioError` if the file's own header, pages or frames show that more should follow."""
+    """Raises `AudioError` if the file's header, pages or frames show that more should follow."""
     if data[:4] == b"OggS":
         is_cut = _ogg_is_cut(data)
     elif _mp3_frame_size(data, start := id3_size(data)):

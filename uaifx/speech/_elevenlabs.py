@@ -184,6 +184,7 @@ class _Speaking:
                 self._unspoken.append(sentence)
             if is_speakable(sentence):
                 self._said_any = True
+                self._incoming.next_text()
                 await socket.send({"text": f"{sentence.strip()} ", "flush": True})
 
         async def keep_alive() -> None:

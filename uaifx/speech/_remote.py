@@ -107,8 +107,7 @@ class IncomingAudio:
     async def feed(self, data: bytes) -> None:
         with _as_provider_fault():
             self._size += len(data)
-            if self._compressed is not None or not self._sink.streaming:
-                check_size(self._size, "It")
+            check_size(self._size, "It")
             if self._compressed is not None:
                 self._compressed += data
                 return
@@ -116,6 +115,11 @@ class IncomingAudio:
                 await self._write(self._decoder.feed(data))
             except NotRawAudio as unstreamable:  # some servers answer in MP3 whatever is asked
                 self._compressed = bytearray(unstreamable.data)
+
+    def next_text(self) -> None:
+        """The limit on size holds for the speech of one text, and a socket carries many."""
+        if self._compressed is None:
+            self._size = 0
 
     async def finish(self) -> None:
         with _as_provider_fault():

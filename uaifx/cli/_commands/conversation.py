@@ -24,7 +24,7 @@ def run(args: Namespace, output: Output) -> int:
     if args.prompt is None and not open_questions(history):
         raise UsageError(f"--history {args.history} has no open question. Give a prompt.")
     answers = read_answers(args, history)
-    prompt = None if args.prompt is None else read_prompt(args.prompt, "run")
+    prompt = None if args.prompt is None else read_prompt(args.prompt, output)
     asked = False
 
     async def run(_: Signals) -> int:

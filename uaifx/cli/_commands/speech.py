@@ -23,7 +23,7 @@ from uaifx.speech import (
 )
 
 from .._errors import CommandError, UsageError
-from .._terminal.input import read_prompt
+from .._terminal.input import read_stdin
 from .._terminal.output import Output
 from .._terminal.reporting import warn
 from .._terminal.signals import Signals, run_until_signal
@@ -54,7 +54,7 @@ def speak(args: Namespace, output: Output) -> int:
         raise UsageError(f"-o {path!r} is not a WAV file. Name a file that ends in .wav.")
     with _writing(path, UsageError):  # before the speech is paid for
         tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
-    text = read_prompt("-", "speak") if args.text == "-" else args.text
+    text = read_stdin() if args.text == "-" else args.text
     if not any(map(str.isalnum, text)):
         raise UsageError("The text has no letter or digit. Give some words, in quotes.")
 

@@ -13,6 +13,7 @@ from uaifx.tools import Middleware
 
 from .._errors import CommandError, UsageError, crash
 from .code import load_layer, load_plugin
+from .reach import check_out_of_reach
 
 
 @attrs.frozen
@@ -54,6 +55,7 @@ def load_services(args: Namespace, needs: Requirements, built_in: Iterable[type]
                 raise UsageError(f"--env {spec} would replace --shell's sandbox. Give only one.")
         layers.insert(0, ("--shell", sandbox))
     middleware = [load_plugin("middleware", name) for name in args.middleware]
+    check_out_of_reach(args)
     provided: set[object] = set(built_in)
     for spec, one in layers:
         _check(one.requires.without(provided), f"an --env before {spec}")

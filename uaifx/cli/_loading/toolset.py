@@ -15,6 +15,7 @@ from .._terminal.output import Output
 from .._terminal.reporting import warn
 from .._terminal.signals import Signals, run_until_signal
 from .code import load_plugin, load_tools
+from .reach import check_out_of_reach
 
 
 @attrs.frozen
@@ -46,13 +47,15 @@ class Toolset:
 
 
 def load_toolset(args: Namespace) -> Toolset:
+    servers = read_servers(args.mcp)
+    check_out_of_reach(args, servers.values())
     kits = [Toolkit.make(tool) for spec in args.tools for tool in load_tools(spec)]
     kits += [load_plugin("tools", name) for name in args.plugin]
     if args.shell is not None:
         from uaifx.tools.shell import bash
 
         kits.append(bash)
-    return Toolset(_composed(kits), read_servers(args.mcp))
+    return Toolset(_composed(kits), servers)
 
 
 def read_servers(paths: Iterable[str]) -> dict[str, Server]:

@@ -1,21 +1,27 @@
 """Reads what the person types or pipes in, without blocking Trio."""
 
 import codecs
+import glob
 import importlib.util
+import io
 import json
 import os
+import select
 import socket
+import stat
 import subprocess
 import sys
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import TextIO, TypeAlias, cast
+from typing import TypeAlias, cast
 
 import trio
 
 from .._errors import UsageError
 from .output import Output
+from .reporting import warn
 from .signals import ignoring_ctrl_c
 
 if os.name == "posix":
@@ -23,21 +29,73 @@ if os.name == "posix":
 
 _PASTE_MARKERS_OFF = "\x1b[?2004l"
 MAX_PROMPT_CHARS = 16_000_000
+_SILENCE_SECONDS = 3
+_PIPE_SECONDS = 3600
 
 ReadLine: TypeAlias = Callable[[], Awaitable[str | None]]
 """Gives the next message, or None at the end of the input."""
 
 
-def read_prompt(argument: str, command: str) -> str:
-    prompt = argument
+def read_prompt(argument: str, output: Output) -> str:
+    """The argument and then what is piped in. With `-`, only the latter."""
     if argument == "-":
-        with _open_stdin() as stdin:
-            prompt = _checked(stdin.read).removesuffix("\n")
+        prompt = read_stdin()
+    elif argument.strip() and _has_input(output) and (piped := read_stdin()).strip():
+        prompt = f"{argument}\n\n{piped}"
+    else:
+        prompt = argument
     if not prompt.strip():
-        raise UsageError(
-            f"The prompt is empty. Give it in quotes, or pipe it to `uaifx {command} -`."
-        )
+        raise UsageError("The prompt is empty. Give it in quotes, or pipe it in and write `-`.")
     return prompt
+
+
+def read_stdin() -> str:
+    data, deadline = bytearray(), time.monotonic() + _PIPE_SECONDS
+    while len(data) <= 4 * MAX_PROMPT_CHARS:
+        if not (os.isatty(0) or _is_readable(deadline - time.monotonic())):
+            raise UsageError(
+                f"The piped input did not end within {_PIPE_SECONDS // 60} minutes. "
+                "Save it to a file first, or add < /dev/null if there is none."
+            )
+        if not (chunk := os.read(0, 2**16)):
+            break
+        data += chunk
+    return _checked(io.TextIOWrapper(io.BytesIO(data), _encoding()).read).removesuffix("\n")
+
+
+def _has_input(output: Output) -> bool:
+    """Services and CI jobs often leave stdin open, with nobody who means to write to it."""
+    if os.isatty(0):
+        return False
+    if _is_readable(_SILENCE_SECONDS):
+        return True
+    if _is_in_a_pipeline():
+        warn("Waiting for the piped input.", output)
+        return True
+    warn("Stdin is open but silent, so it is not read. Add < /dev/null to save the wait.", output)
+    return False
+
+
+def _is_readable(seconds: float) -> bool:
+    return os.name != "posix" or (seconds > 0 and bool(select.select([0], [], [], seconds)[0]))
+
+
+def _is_in_a_pipeline() -> bool:
+    """Whether stdin is a pipe from a program beside this one, not from one that started it."""
+    if not stat.S_ISFIFO(os.fstat(0).st_mode):
+        return False
+    if sys.platform != "linux":  # there is no telling, and to wait drops nothing
+        return True
+    pipe, ancestors, pid = os.readlink("/proc/self/fd/0"), set(), os.getppid()
+    with suppress(OSError):
+        while pid:
+            ancestors.add(pid)
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    for link in glob.iglob("/proc/[0-9]*/fd/1"):
+        with suppress(OSError):
+            if os.readlink(link) == pipe and int(link.split("/")[2]) not in ancestors:
+                return True
+    return False
 
 
 @asynccontextmanager
@@ -46,7 +104,8 @@ async def open_lines(output: Output) -> AsyncIterator[ReadLine]:
         async with _open_editor(output) as edit:
             yield edit
         return
-    stdin = _open_stdin()  # never closed: that would wait for an abandoned read
+    # Never closed: that would wait for an abandoned read.
+    stdin = open(0, encoding=_encoding(), closefd=False)  # noqa: ASYNC230, SIM115
 
     async def read_line() -> str | None:
         if os.isatty(0):
@@ -57,9 +116,9 @@ async def open_lines(output: Output) -> AsyncIterator[ReadLine]:
     yield read_line
 
 
-def _open_stdin() -> TextIO:
+def _encoding() -> str:
     encoding = codecs.lookup(getattr(sys.stdin, "encoding", "utf-8")).name
-    return open(0, encoding="utf-8-sig" if encoding == "utf-8" else encoding, closefd=False)
+    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 def _checked(read: Callable[[int], str]) -> str:
@@ -69,6 +128,8 @@ def _checked(read: Callable[[int], str]) -> str:
         raise UsageError(
             f"The input is not {error.encoding} text. Convert it, for example with iconv."
         ) from None
+    if "\0" in text:
+        raise UsageError("The input is binary or UTF-16. Convert it, for example with iconv.")
     if len(text) > MAX_PROMPT_CHARS:
         raise UsageError(f"The prompt is over {MAX_PROMPT_CHARS:,} characters. Shorten it.")
     return text
