@@ -1,17 +1,20 @@
 """The service that answers requests."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from uaifx.effect import Emit, Env, Events, Requirements, Stream, open_producer, service
+import attrs
+
+from uaifx.effect import Emit, Env, Events, Policy, Requirements, Stream, open_producer, service
 
 from ._conversation import Conversation
 from ._errors import IncompleteError
 from ._events import ModelEvent, TurnComplete
 from ._request import Request, check_request
-from ._turn import Turn
+from ._turn import Turn, bill_of
+from ._usage import Bill
 
 
 class LanguageModel(Protocol):
@@ -49,6 +52,18 @@ class BaseLanguageModel(ABC):
             return await complete_turn(events)
 
 
+@attrs.frozen(eq=False)
+class Payer(Policy):
+    """Marks the environment of a run's tools, so that the turns they ask for count as the run's."""
+
+    add: Callable[[Bill], None]
+
+
+def bill_payers(env: Env, turn: Turn) -> None:
+    for payer in env.policies(Payer):
+        payer.add(bill_of(turn))
+
+
 _NEEDS_MODEL = Requirements([LanguageModel], "stream_turn")
 
 
@@ -65,6 +80,8 @@ def stream_turn(request: Request) -> Stream[ModelEvent, LanguageModel, Conversat
             async with service(env, LanguageModel).stream(request) as events:
                 async for event in events:
                     conversation.mutate(event)
+                    if type(event) is TurnComplete:
+                        bill_payers(env, event.turn)
                     await emit.buffered(event)
             conversation.turn  # noqa: B018  # raises if the events ended early
 

@@ -1,6 +1,6 @@
 """Messages, and the short way to write them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -44,6 +44,13 @@ class Message(Memoizing):
 
     role: Role = attrs.field(validator=attrs.validators.in_(tuple(_PARTS_BY_ROLE)))
     parts: tuple[Part, ...] = attrs.field(converter=_as_parts)
+    keeps: int | None = attrs.field(
+        default=None,
+        kw_only=True,
+        repr=False,
+        validator=attrs.validators.optional(attrs.validators.ge(0)),
+    )
+    """Set only on a summary, which stands for all messages before it but the last `keeps`."""
 
     def __attrs_post_init__(self) -> None:
         allowed = _PARTS_BY_ROLE[self.role]
@@ -62,6 +69,16 @@ class Message(Memoizing):
     @property
     def tool_results(self) -> tuple[ToolResult, ...]:
         return tuple([part for part in self.parts if isinstance(part, (Ok, Failure))])
+
+
+def summarised(history: Sequence[Message]) -> Sequence[Message]:
+    """`history` with its latest summary in place of what that stands for. System messages stay."""
+    for at in range(len(history) - 1, -1, -1):
+        if (keeps := history[at].keeps) is not None:
+            start = max(0, at - keeps)
+            rules = [message for message in history[:start] if message.role == "system"]
+            return [*rules, history[at], *(m for m in history[start:] if m.keeps is None)]
+    return history
 
 
 def system(*parts: str | Text | CacheHint) -> Message:

@@ -26,6 +26,8 @@ class Limits:
     """The default for a request that sets no `max_tokens`."""
     context_tokens: int | None = None
     """The window, which holds the input and the answer."""
+    max_output_tokens: int | None = None
+    """The most that the model can write in one turn. It is never sent."""
 
 
 @attrs.frozen(kw_only=True)

@@ -11,7 +11,8 @@ from ._messages import Message
 T = TypeVar("T")
 
 _FORMAT = "uaifx.history"
-_VERSION = 1
+_VERSION = 2
+"""Version 2 added summaries. A history without one is still written as version 1."""
 
 
 class StorageError(ValueError):
@@ -50,7 +51,8 @@ def dump_history(history: Iterable[Message]) -> str:
         if not isinstance(message, Message):  # it would be saved, and then never open
             raise TypeError(f"dump_history takes messages, not a {type(message).__name__}.")
         messages.append(to_json(message))
-    return encode_json({"format": _FORMAT, "version": _VERSION, "messages": messages}).decode()
+    version = _VERSION if any("keeps" in message for message in messages) else 1
+    return encode_json({"format": _FORMAT, "version": version, "messages": messages}).decode()
 
 
 def load_history(document: str | bytes) -> tuple[Message, ...]:

@@ -1,0 +1,78 @@
+"""Reads JSON that is still arriving, by closing whatever is open."""
+
+import re
+
+from uaifx.llm import Json, decode_json
+from uaifx.llm._json import MAX_DEPTH
+
+_CLOSERS = {"{": "}", "[": "]"}
+_FIRST = re.compile(r"[{\[]")
+_OUTSIDE_STRINGS = re.compile(r'[{}\[\],:"]')
+# Whole characters only: the first half of a surrogate pair waits for the second.
+_STRING_BODY = re.compile(
+    r'(?:[^"\\]++|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4})*+'
+)
+
+
+class PartialJson:
+    """The first object or array in a growing text. Each character is scanned once, when asked.
+
+    A string shows as far as it has come. A key waits for its value, and a number for its end,
+    so what shows is never taken back.
+    """
+
+    def __init__(self) -> None:
+        self._unread: list[str] = []
+        self._text = ""
+        self._at = 0
+        self._closers = ""
+        self._wants_key = self._in_string = self._ended = False
+        self._whole = (0, "")
+        """How much of the text can be parsed, and what closes it."""
+
+    def feed(self, piece: str) -> None:
+        self._unread.append(piece)
+
+    @property
+    def value(self) -> Json:
+        """None until the JSON has begun, or if it is not JSON."""
+        self._text += "".join(self._unread)
+        self._unread.clear()
+        if not self._at:
+            first = _FIRST.search(self._text)
+            self._text = self._text[first.start() :] if first else ""
+        while not self._ended and self._advance():
+            pass
+        length, closers = self._whole
+        try:
+            return decode_json(self._text[:length] + closers)
+        except ValueError:
+            return None
+
+    def _advance(self) -> bool:
+        """Scan one string or mark. False if that needs more text."""
+        if self._in_string:
+            body = _STRING_BODY.match(self._text, self._at)
+            assert body is not None
+            self._at = body.end()
+            if not self._wants_key:
+                self._whole = (self._at, '"' + self._closers)
+            self._in_string = not self._text.startswith('"', self._at)
+            self._at += not self._in_string
+            return not self._in_string
+        if (found := _OUTSIDE_STRINGS.search(self._text, self._at)) is None:
+            self._at = len(self._text)
+            return False
+        mark, self._at = found[0], found.end()
+        if mark == '"':
+            self._in_string = True
+        elif mark == ":":
+            self._wants_key = False
+        else:
+            if mark != ",":
+                opened = _CLOSERS.get(mark)
+                self._closers = opened + self._closers if opened else self._closers[1:]
+            self._wants_key = self._closers.startswith("}")
+            self._whole = (self._at - (mark == ","), self._closers)
+            self._ended = not 0 < len(self._closers) <= MAX_DEPTH
+        return True
