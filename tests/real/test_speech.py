@@ -1,4 +1,19 @@
-"""A spoken question and its spoken answer, on real models. docs/speech.md starts the servers."""
+"""A spoken question and its spoken answer, on real models. It is too heavy for CI.
+
+Start the servers from a virtual environment of their own:
+
+    pip install piper-tts flask torch 'transformers[serving]' requests librosa python-multipart
+    export HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_UPDATE_CHECK=1
+    V=en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx
+    hf download rhasspy/piper-voices $V $V.json --local-dir .
+    python -m piper.http_server -m $V --host 127.0.0.1 --port 5000 &
+    transformers serve --host 127.0.0.1 --port 8000 --device cpu --dtype float32 &
+
+Once http://127.0.0.1:8000/health answers:
+
+    export UAIFX_PIPER_URL=http://127.0.0.1:5000 UAIFX_WHISPER_URL=http://127.0.0.1:8000/v1
+    pytest --real-servers -s tests/real/test_speech.py
+"""
 
 import os
 from contextlib import aclosing

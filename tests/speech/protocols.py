@@ -1,4 +1,9 @@
-"""A loopback WebSocket server, and each vendor's side of its protocol, in the vendor's types."""
+"""A loopback WebSocket server, and each vendor's side of its protocol, in the vendor's types.
+
+These points rest on other sources than the SDKs. Mistral's streamed samples are at 24 kHz.
+ElevenLabs takes `sync_alignment`, stays connected when sent a space, and refuses a commit of less
+than 0.3 s.
+"""
 
 import base64
 import functools

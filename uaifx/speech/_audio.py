@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from types import MappingProxyType
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 import attrs
 
@@ -41,6 +41,7 @@ class AudioError(ValueError):
     """Audio that is empty, unreadable, too large, or not what its format says."""
 
 
+@final
 @attrs.frozen
 class AudioFormat:
     """How to read raw samples. Channels are interleaved."""
@@ -74,6 +75,7 @@ def _as_bytes(data: bytes | bytearray | memoryview) -> bytes:
     return data if isinstance(data, bytes) else memoryview(data).tobytes()
 
 
+@final
 @attrs.frozen(repr=False)
 class Audio:
     """Whole frames of raw samples. A file goes through `read_audio`, and bytes that are cut just

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, final
 
 import trio
 
@@ -14,6 +14,7 @@ BLOCK_SECONDS = 2.0
 _LOUDEST_FLOAT = 100.0
 
 
+@final
 class AudioConverter:
     """Converts a stream to one format, without clicks where its chunks meet.
 

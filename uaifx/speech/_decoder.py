@@ -1,6 +1,7 @@
 """Turns bytes that are cut just anywhere into `Audio`."""
 
 import re
+from typing import final
 
 from ._audio import Audio, AudioError, AudioFormat, CutShort, is_wav
 from ._wav import check_trailer, parse_header
@@ -18,6 +19,7 @@ class NotRawAudio(AudioError):
         self.data = data
 
 
+@final
 class AudioDecoder:
     """For a stream of raw samples in `format`, or of WAV, whose header then has the last word.
 

@@ -108,6 +108,7 @@ class _Realtime:
     async def _extend(self, delta: str) -> None:
         if len(self._utterance) > _MAX_UTTERANCE_CHARS:
             await self._close_utterance()
+            self._utterance = ""  # also if it was only white space
         self._utterance += delta if self._closed_chars or self._utterance else delta.lstrip()
         if delta.strip():
             await self._emit.buffered(PartialTranscript(self._utterance.strip()))

@@ -5,6 +5,7 @@ A missed boundary only delays speech, while a false one breaks its melody, so do
 
 import re
 import unicodedata
+from typing import final
 
 MAX_SENTENCE_CHARS = 300
 
@@ -43,11 +44,15 @@ _MAY_END = re.compile(
 )
 
 
+@final
 class SentenceSplitter:
     """The sentences, joined, are exactly the text, and do not depend on how it was fed.
 
     A sentence is given as soon as the character after it arrives, and a line break always ends
     one. One of over `max_chars` is cut at a clause, or else at a space.
+
+    It knows common abbreviations (mostly English), initials, decimals, numbered lists and CJK
+    stops. It takes the dot of an ordinal inside a sentence, as in "am 3. Mai", for its end.
     """
 
     def __init__(self, max_chars: int = MAX_SENTENCE_CHARS) -> None:

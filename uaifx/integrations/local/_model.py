@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from pathlib import Path
+from typing import final
 
 import attrs
 import trio
@@ -21,6 +22,7 @@ from ._types import Loading, LocalModelError, Progress, Waiting
 _SILENCE_SECONDS = 1800
 
 
+@final
 @attrs.frozen
 class LocalModel:
     """A model that is being served on loopback. Use `model` in a `Request`."""
@@ -43,7 +45,10 @@ async def local_model(
     """A layer that fetches a model as `fetch_gguf` does and serves it until the block ends.
 
     `context_size` is in tokens: 4,096 for a built-in model and 8,192 for any other by default.
-    The server is a child process. It is killed when the block ends, also by cancellation, and it
+    The server is a child process on a free port of 127.0.0.1, behind a random key. It uses half
+    the CPUs, eight at most, and answers one request at a time.
+
+    It is killed when the block ends, also by cancellation, and it
     ends by itself if this process is killed. If it dies, the block is cancelled and raises
     `LocalModelError`.
     """

@@ -1,6 +1,6 @@
 """What callers see: progress reports and the one error."""
 
-from typing import TypeAlias
+from typing import TypeAlias, final
 
 import attrs
 
@@ -9,6 +9,7 @@ class LocalModelError(Exception):
     """The model could not be found, fetched or served. One line, ending in a next step."""
 
 
+@final
 @attrs.frozen
 class Waiting:
     """Another process is fetching the same model, and this one waits for it."""
@@ -16,6 +17,7 @@ class Waiting:
     name: str
 
 
+@final
 @attrs.frozen
 class Downloading:
     """`done` of `total` bytes are on disk.
@@ -29,6 +31,7 @@ class Downloading:
     total: int
 
 
+@final
 @attrs.frozen
 class Converting:
     """`done` of `total` downloaded bytes have been converted to GGUF."""
@@ -38,6 +41,7 @@ class Converting:
     total: int
 
 
+@final
 @attrs.frozen
 class Loading:
     """The server is reading the model into memory."""
