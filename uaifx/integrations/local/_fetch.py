@@ -9,7 +9,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -75,7 +75,7 @@ def _locked(target: Path, report: Report) -> Iterator[None]:
 
 def _wait_while_it_works(
     lock: filelock.BaseFileLock, work: Path, on_progress: Callable[[], None]
-) -> filelock.AcquireReturnProxy:
+) -> AbstractContextManager[object]:
     """The parent gives up on a silent worker, so this one reports while the other one writes."""
     seen = 0
     while True:

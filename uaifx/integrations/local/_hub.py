@@ -16,7 +16,7 @@ import attrs
 import httpx
 import msgspec
 
-from uaifx.wire._proxy import BAD_PROXY, proxy_for
+from uaifx.wire._transport._proxy import BAD_PROXY, proxy_for
 
 from ._types import LocalModelError
 
