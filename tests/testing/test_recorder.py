@@ -142,6 +142,39 @@ async def test_no_secret_of_a_tool_is_kept(path, password):
         assert secret not in path.read_text()
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgres://app:{}@db/shop",
+        "redis://:{}@cache:6379",
+        "amqp://app:a@{}@broker",
+        "Server=db;Password={};User=app",
+        "host=db password='{}' user=app",
+        "GITHUB_TOKEN={}\nHOME=/",
+        "https://files.example/a.pdf?sv=1&sig={}",
+        "curl -H 'Authorization: Bearer {}'",
+        "-----BEGIN PRIVATE KEY-----\nMIIE\n{}\n-----END PRIVATE KEY-----",
+    ],
+)
+@pytest.mark.parametrize("password", ["Zq", "Zq9LongerThanEight"])
+async def test_no_credential_inside_a_text_is_kept(path, form, password):
+    text = form.format(password)
+
+    @tool
+    async def settings() -> dict[str, str]:
+        return {"value": text}
+
+    echo = [text[at : at + 4] for at in range(0, len(text), 4)]
+    server = MemoryServer(calls(("c", "settings", "{}")), says(*echo))
+    for recording in (True, False):
+        async with Client(transport=Recorder(path, transport=server, record=recording)) as client:
+            state, _ = await run_agent(client, Toolkit.make(settings), request=ask(api_key=KEY))
+        assert state.outcome == "finished"
+    assert password not in path.read_text()
+    assert password[0] not in state.text
+    assert state.text[:4] == text[:4]
+
+
 async def test_a_key_in_a_header_of_any_name_is_known(path):
     adapter = attrs.evolve(built_in_adapter("openai-compatible"), auth=Auth.header("x-who"))
     recorder = Recorder(path, transport=MemoryServer(says(KEY)), record=True)

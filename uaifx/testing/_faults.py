@@ -11,7 +11,7 @@ import httpx
 import trio
 from attrs.validators import ge, le, optional
 
-from uaifx.wire import unwind_body
+from uaifx.wire._transport._unwinding import unwind_body
 
 from ._chat_server import refusal
 

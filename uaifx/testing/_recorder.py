@@ -12,7 +12,7 @@ import trio
 
 from uaifx.effect import Secret
 from uaifx.llm import JsonObject
-from uaifx.wire import proxy_for
+from uaifx.wire._transport._proxy import proxy_for
 
 from ._recording import (
     RECORD_AGAIN,
@@ -55,7 +55,7 @@ class Recorder(httpx.AsyncBaseTransport):
         self.needs_credentials = record
         self._path = Path(path).absolute()
         self._secrets = Secrets([secrets] if isinstance(secrets, str | Secret) else secrets)
-        self._recording = None if record else Recording(self._path)
+        self._recording = None if record else Recording(self._path, self._secrets.from_json)
         self._transport = transport
         self._by_proxy: dict[str | None, httpx.AsyncBaseTransport] = {}
         self._taps: list[_Tap] = []

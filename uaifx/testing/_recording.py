@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -97,7 +97,8 @@ def save(path: Path, exchanges: Iterable[Exchange]) -> None:
 class Recording:
     """Each exchange answers once. Requests are found by content, so their order is free."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, masked: Callable[[Json], Json]) -> None:
+        """`masked` removes secrets, of which an older file may hold more than a new request."""
         self._path = path
         try:
             document = open_document(path.read_bytes(), _FORMAT, _VERSION)
@@ -110,7 +111,8 @@ class Recording:
             raise StorageError(f"Cannot replay {path}: {error}") from None
         self._unused: dict[str, deque[Exchange]] = defaultdict(deque)
         for exchange in exchanges:
-            self._unused[_key(exchange.request)].append(exchange)
+            request = masked(exchange.request)
+            self._unused[_key(request)].append(attrs.evolve(exchange, request=request))
 
     def take(self, request: JsonObject) -> Exchange:
         if same := self._unused.get(_key(request)):

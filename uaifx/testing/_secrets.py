@@ -27,6 +27,17 @@ _FIELD = re.compile(
     re.IGNORECASE,
 )
 _JSON_STRING = re.compile(rb'"([\w-]+)"\s*:\s*"((?:[^"\\\n]++|\\.)*+)')
+# Credentials that their place in any text gives away. The group is the secret.
+_IN_TEXT = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rb":(?:\\*/){2}[^\s:/@\\\"]{0,256}:([^\s/\\\"]{1,256})@",  # postgres://app:pw@db
+        rb"(?:password|passwd|pwd|secret|(?:api|secret|access|account)[-_]?key|[-_]token"
+        rb"|[?&](?:token|key|sig)|signature)=(?:\\*[\"'])?([^\s;&'\"\\]+)",
+        rb"authorization: *(?:bearer|basic|token) +([^\s'\"\\]+)",
+        rb"PRIVATE KEY-----(?:\\+[rn]|\s)*((?:[\w+/=\s]|\\+[rn/])++)-----END",
+    )
+]
 
 
 class Secrets:
@@ -57,6 +68,9 @@ class Secrets:
         self._learn_body(body)
 
     def _learn_body(self, body: bytes) -> None:
+        for start, end in _spans_in_text(body):
+            if end - start >= _MIN_KEY_CHARS:
+                self._add(body[start:end].decode(errors="replace"))
         for field in _JSON_STRING.finditer(body):
             name = field[1].decode()
             if not _FIELD.search(name):
@@ -83,7 +97,10 @@ class Secrets:
     def from_text(self, text: str) -> str:
         for form in sorted(self._forms, key=len, reverse=True):
             text = text.replace(form.decode(), REDACTED)
-        return text
+        data = text.encode(errors="replace")
+        for pattern in _IN_TEXT:
+            data = pattern.sub(_redacted, data)
+        return data.decode()
 
     def from_json(self, value: Json, name: str = "") -> Json:
         if isinstance(value, dict):
@@ -109,6 +126,7 @@ class Secrets:
         return bytes(masked)
 
     def _spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        yield from _spans_in_text(data)
         for form in self._forms:
             yield from (found.span() for found in re.finditer(re.escape(form), data))
 
@@ -131,6 +149,15 @@ def without_credentials(url: httpx.URL) -> httpx.URL:
     pairs = parse_qsl(url.query.decode(), keep_blank_values=True)
     query = urlencode([pair for pair in pairs if not _is_credential(pair[0])])
     return url.copy_with(userinfo=b"", query=query.encode() or None)
+
+
+def _spans_in_text(data: bytes) -> Iterator[tuple[int, int]]:
+    return (found.span(1) for pattern in _IN_TEXT for found in pattern.finditer(data))
+
+
+def _redacted(found: re.Match[bytes]) -> bytes:
+    start, end = (position - found.start() for position in found.span(1))
+    return found[0][:start] + REDACTED.encode() + found[0][end:]
 
 
 def _is_credential(name: str) -> bool:
