@@ -33,11 +33,14 @@ from uaifx import (
     agent,
     agent_tool,
     merge,
+    model,
     stream_turn,
     tool,
     tool_call,
 )
+from uaifx.llm import Price
 from uaifx.observe import Telemetry, all_metrics, make_event, traced
+from uaifx.resilience import Fallback
 from uaifx.testing import ScriptedModel
 from uaifx.tools import RequireApproval
 
@@ -387,3 +390,17 @@ async def test_telemetry_is_required_and_may_be_empty(autojump_clock):
         RUN.pipe(traced)
     env = waiting_model().env.bind(Telemetry).to(Telemetry())
     assert await read(RUN.pipe(traced()), env) == await read(RUN, waiting_model().env)
+
+
+async def test_a_turn_is_recorded_with_the_model_that_answered_and_its_cost():
+    spare = model("groq:spare", price=Price(input=1e6, output=2e6))
+    scripted, recorded = ScriptedModel(RateLimitError("Busy."), "One.", "Two."), Recorded()
+    for _ in range(2):
+        await agent(ask()).pipe(traced()).drain().run(recorded.env(Fallback(scripted, spare)))
+    first, second = (span.attributes for span in recorded.spans if span.name == CHAT[0])
+    assert (first["gen_ai.provider.name"], first["gen_ai.response.model"]) == ("groq", "spare")
+    assert (first["uaifx.cost"], "uaifx.cost" in second) == (3, False)
+    (scope,) = recorded._metrics.get_metrics_data().resource_metrics[0].scope_metrics
+    points = {metric.name: metric.data.data_points for metric in scope.metrics}
+    assert [point.value for point in points["uaifx.client.cost"]] == [3]
+    assert [point.value for point in points["uaifx.client.unpriced_turns"]] == [1]

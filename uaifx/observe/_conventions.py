@@ -49,6 +49,11 @@ def of_model(model: Model) -> Attributes:
     }
 
 
+def of_answerer(name: str) -> Attributes:
+    provider, _, id = name.partition(":")
+    return {"gen_ai.provider.name": _PROVIDERS.get(provider, provider), "gen_ai.response.model": id}
+
+
 @functools.lru_cache(64)
 def _of_server(base_url: str) -> Attributes:
     """Only the host and port: any other part of a URL may hold a key."""

@@ -22,7 +22,7 @@ _UNIT = re.compile(r"[ -~]{0,63}")
 class _OfTurn:
     turn: int
     model: str
-    """The request's model, as `provider:id`."""
+    """As `provider:id`: the model that answered, or the request's until that is known."""
 
 
 @attrs.frozen
@@ -52,6 +52,10 @@ class TokenTotals(_OfTurn):
     """Of the stream's own turns so far, this one included."""
     delegated: Usage
     """Of the sub-agents' turns so far."""
+    cost: float | None = None
+    """Of this turn in US dollars, or None if that is unknown."""
+    total_cost: float | None = None
+    """Of all turns so far, those of sub-agents included. None if any is unknown."""
 
 
 @attrs.frozen

@@ -20,7 +20,8 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from uaifx.effect import Secret
 from uaifx.llm import ModelError
-from uaifx.wire import Http, HttpRequest
+from uaifx.wire import HttpRequest
+from uaifx.wire._http import Http
 
 MAX_QUEUED_BYTES = 32 << 20
 _BATCH_BYTES = 512 << 10

@@ -11,6 +11,8 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+import trio
+
 from uaifx.effect import Env, Events, Stream, service
 from uaifx.llm import (
     BaseLanguageModel,
@@ -20,6 +22,9 @@ from uaifx.llm import (
     TurnComplete,
     Usage,
 )
+from uaifx.llm._metering import metered_stream
+from uaifx.llm._turn import bill_of
+from uaifx.llm._usage import Tally
 from uaifx.tools import ToolProgress
 
 from ._events import Throughput, TimeToCompletion, TimeToFirstToken, TokenTotals, TurnMetric
@@ -100,6 +105,8 @@ class _Timing(Stopwatch):
 
 
 class _TimedModel(BaseLanguageModel):
+    meters_attempts = True
+
     def __init__(self, inner: LanguageModel, marks: _Marks) -> None:
         self._inner = inner
         self._marks = marks
@@ -108,7 +115,7 @@ class _TimedModel(BaseLanguageModel):
     async def stream(self, request: Request, /) -> AsyncIterator[AsyncIterable[ModelEvent]]:
         timing = _Timing(str(request.model), self._marks)
         try:
-            async with self._inner.stream(request) as events:
+            async with metered_stream(self._inner, request) as events:
                 yield timing.watch(events)
         finally:
             timing.release()
@@ -121,6 +128,7 @@ class _Measured(Events[Any, S]):
         self._wanted = wanted
         self._turns = 0
         self._total = self._delegated = Usage()
+        self._tally = Tally()
         self.due: deque[object] = deque()
 
     @property
@@ -129,6 +137,7 @@ class _Measured(Events[Any, S]):
 
     async def __anext__(self) -> Any:
         if self.due:
+            await trio.lowlevel.checkpoint_if_cancelled()
             return self.due.popleft()
         event = await self._source.__anext__()
         if type(event) is TurnComplete:
@@ -138,6 +147,7 @@ class _Measured(Events[Any, S]):
         else:
             if type(event) is ToolProgress and isinstance(inner := innermost(event), TurnComplete):
                 self._delegated += inner.turn.usage
+                self._tally.add(bill_of(inner.turn))
             return event
         self.due.append(event)
         return self.due.popleft()
@@ -162,10 +172,14 @@ class _Measured(Events[Any, S]):
         timing, usage = mark[1], event.turn.usage
         while timing.first_tokens:  # an earlier operator dropped or replaced their events
             self._first_token(timing)
+        timing.model = event.turn.model or timing.model
         if (tokens := usage.output_tokens) is not None and (seconds := timing.attempt_seconds):
             self._add(Throughput, timing, tokens / seconds, tokens, seconds)
         self._total += usage
-        self._add(TokenTotals, timing, usage, self._total, self._delegated)
+        if TokenTotals in self._wanted:  # pricing is slow
+            self._tally.add(bill_of(event.turn))
+            costs = event.turn.cost, self._tally.cost
+            self._add(TokenTotals, timing, usage, self._total, self._delegated, *costs)
         self._add(TimeToCompletion, timing, timing.seconds, timing.held)
 
 

@@ -13,7 +13,9 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from uaifx.effect import Context, Secret, layer, open_plain_nursery
 from uaifx.llm import InvalidRequestError
-from uaifx.wire import Http, Timeouts, open_http
+from uaifx.wire import Timeouts
+from uaifx.wire._http import Http
+from uaifx.wire._transport._pool import open_http
 
 from ._export import Destination, MetricTotals, SpanQueue
 from ._telemetry import Telemetry

@@ -130,6 +130,14 @@ class TracedTurn(Stopwatch):
         turn.span.set_attributes(conventions.of_turn(event.turn))
         if turn.shows_content:
             turn.span.set_attributes(conventions.turn_content(event.turn))
+        if answered := event.turn.model:  # after a fallback it is not the request's
+            turn.labels = {**turn.labels, **conventions.of_answerer(answered)}
+            turn.span.set_attributes(turn.labels)
+        if (cost := event.turn.cost) is None:
+            telemetry._unpriced.add(1, turn.labels, turn.context)
+        else:
+            turn.span.set_attribute("uaifx.cost", cost)
+            telemetry._cost.add(cost, turn.labels, turn.context)
         for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
             if tokens is not None:
                 labels = {**turn.labels, "gen_ai.token.type": kind}

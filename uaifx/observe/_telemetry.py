@@ -39,6 +39,8 @@ class Telemetry:
         )
         self._tokens = self._histogram("gen_ai.client.token.usage", "{token}", _TOKENS)
         self._throughput = self._histogram("uaifx.client.throughput", "{token}/s", _RATES)
+        self._cost = self.meter.create_counter("uaifx.client.cost", "{USD}")
+        self._unpriced = self.meter.create_counter("uaifx.client.unpriced_turns", "{turn}")
 
     def record(self, event: CustomMetric) -> None:
         """Record what `make_event` made. `traced` does so for each one in its stream."""

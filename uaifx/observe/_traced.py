@@ -15,7 +15,8 @@ import attrs
 from opentelemetry import context as otel
 
 from uaifx.agents import AgentEvent, AgentState
-from uaifx.effect import Env, Events, Policy, Requirements, Stream, annotation_of, service
+from uaifx.effect import Env, Events, Policy, Requirements, Stream, service
+from uaifx.effect._requirements import annotation_of
 from uaifx.llm import (
     BaseLanguageModel,
     Conversation,
@@ -27,6 +28,7 @@ from uaifx.llm import (
     ToolCall,
     ToolResult,
 )
+from uaifx.llm._metering import metered_stream
 from uaifx.tools import LocalTool, Middleware, Next, ToolContext, ToolOutput, ToolProgress
 
 from ._conventions import as_json
@@ -191,13 +193,15 @@ def _is_sub_agent(tool: LocalTool[Any]) -> bool:
 
 
 class _TracedModel(BaseLanguageModel):
+    meters_attempts = True
+
     def __init__(self, inner: LanguageModel, trace: _Trace) -> None:
         self._inner = inner
         self._trace = trace
 
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
         if (here := self._trace.locate()) is None:
-            return self._inner.stream(request)
+            return metered_stream(self._inner, request)
         return self._traced(request, here[1])
 
     @asynccontextmanager
@@ -206,7 +210,7 @@ class _TracedModel(BaseLanguageModel):
     ) -> AsyncIterator[AsyncIterable[ModelEvent]]:
         turn = TracedTurn(self._trace.telemetry, parent, request)
         try:
-            async with self._inner.stream(request) as events:
+            async with metered_stream(self._inner, request) as events:
                 yield turn.watch(events)
         except BaseException as raised:
             turn.leave(raised)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, ForwardRef, NewType, TypeVar, get_args, get_o
 import typing_extensions as extensions
 from typing_extensions import is_typeddict
 
-from uaifx.effect import signature_of
+from uaifx.effect._requirements import signature_of
 from uaifx.llm import MAX_DEPTH
 
 from ._collections import Array, Dictionary, FixedTuple

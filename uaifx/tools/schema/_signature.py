@@ -9,7 +9,7 @@ from typing import Any
 
 import attrs
 
-from uaifx.effect import signature_of
+from uaifx.effect._requirements import signature_of
 
 from ._codec import Codec, codec_of
 from ._compile import Compiler
