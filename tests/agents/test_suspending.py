@@ -279,6 +279,7 @@ async def test_a_run_saved_in_version_1_resumes_and_its_ids_are_the_same():
 
 async def test_a_run_is_saved_as_in_version_1_with_the_state_of_its_sub_agents():
     def without_nonces(document):
+        document = re.sub(r', ?"key": ?"[^"]+"', "", document)  # optional, and added since
         return json.loads(re.sub(r'"nonce": ?"\w+"', '"nonce": ""', document))
 
     saved = dump_history((await Bank(**EVERYTHING).run()).history)

@@ -149,7 +149,7 @@ def test_an_exception_is_not_saved():
         (VERSION_1.encode("utf-16"), "UTF-8"),
         ("[" * 100_000, "nested too deeply"),
         ("[]", "not a uaifx.history"),
-        (document([], 2), "version 2.*Upgrade"),
+        (document([], 3), "version 3.*Upgrade"),
         (document([], True), "damaged"),
         (document([], None), "damaged"),
         (document(None), "expected list"),

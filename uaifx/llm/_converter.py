@@ -16,12 +16,17 @@ from ._events import ModelEvent
 from ._json import JsonObject
 from ._messages import Message
 from ._model import Model, names_credential
-from ._parts import CacheHint, Document, Failure, Image, Part, Text, ToolResult
+from ._parts import CacheHint, Document, Failure, Image, Ok, Part, Text, ToolResult
 from ._request import Effort, ForceTool, Request, ToolChoice
 from ._turn import Turn
 from ._usage import Usage
 
-_NEVER_SAVED = {Failure: ["exception"], Model: ["api_key"], Request: ["headers", "metering"]}
+_NEVER_SAVED = {
+    Ok: ["whole"],
+    Failure: ["exception"],
+    Model: ["api_key"],
+    Request: ["headers", "metering"],
+}
 _SAVED_IF_SET = {Message: ["keeps"], Turn: ["model", "price"], Usage: ["cache_write_1h_tokens"]}
 _TAGGED = {*typing.get_args(Part), *typing.get_args(ModelEvent)}
 

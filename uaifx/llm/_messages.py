@@ -111,5 +111,6 @@ def tool_result(call: ToolCall | str, result: ToolResult | Json) -> Message:
 def answering(call_id: str, name: str, result: ToolResult) -> ToolResult:
     """`result`, marked as the answer to one call."""
     if isinstance(result, Ok):
-        return Ok(result.value, attachments=result.attachments, call_id=call_id, name=name)
+        value, files = result.value, result.attachments
+        return Ok(value, attachments=files, call_id=call_id, name=name, whole=result.whole)
     return attrs.evolve(result, call_id=call_id, name=name)

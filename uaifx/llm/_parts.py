@@ -1,7 +1,7 @@
 """The parts that messages are made of."""
 
 import mimetypes
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
@@ -161,6 +161,9 @@ class Ok:
     )
     call_id: str = attrs.field(default="", kw_only=True)
     name: str = attrs.field(default="", kw_only=True)
+    whole: "Callable[[], Ok] | None" = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """Set if `value` is only the start of a result that was too large: call it for all of it.
+    It is never sent or saved."""
 
 
 @attrs.frozen
