@@ -65,7 +65,7 @@ def _locked(target: Path, report: Report) -> Iterator[None]:
     target.parent.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(target.with_suffix(".lock"))
     try:
-        held = lock.acquire(blocking=False)
+        held: AbstractContextManager[object] = lock.acquire(blocking=False)
     except filelock.Timeout:
         report(Waiting(target.stem))
         held = _wait_while_it_works(lock, work_dir(target), lambda: report(Waiting(target.stem)))
