@@ -21,21 +21,15 @@ from uaifx.llm import (
     check_request,
 )
 from uaifx.providers import PROVIDERS, built_in_adapter, provider_defaults
-from uaifx.wire import (
-    Adapter,
-    Auth,
-    Exchange,
-    Http,
-    InFlight,
-    Patch,
-    Prepared,
-    Remote,
-    Timeouts,
-    TurnStream,
-    UnsafeAdapter,
-    UnsafeTurnStream,
-    open_http,
-)
+from uaifx.wire import Adapter, Auth, Patch, Prepared, Remote, Timeouts, TurnStream
+from uaifx.wire._adapting._adapter import UnsafeAdapter
+from uaifx.wire._calls._exchange import exchange
+from uaifx.wire._calls._in_flight import InFlight
+from uaifx.wire._calls._turn_stream import SendOnce, TurnSender
+from uaifx.wire._calls._unsafe import call_unsafe
+from uaifx.wire._http import Http
+from uaifx.wire._retrying import Retrier
+from uaifx.wire._transport._pool import open_http
 
 if TYPE_CHECKING:
     import httpx
@@ -85,6 +79,8 @@ class Client(BaseLanguageModel):
     Closing it ends the turns that other tasks have under way with `trio.ClosedResourceError`.
     """
 
+    meters_attempts = True
+
     def __init__(
         self,
         *,
@@ -109,17 +105,16 @@ class Client(BaseLanguageModel):
         self._adapters = {adapter.id: adapter for adapter in adapters}
         self._patches = tuple(patches)
         self._without = self._known_patches(without_patches)
-        self._retry = retry or ()
-        self._restart = restart
         self._timeouts = timeouts
         # A transport that answers by itself, as a replaying `Recorder` does, can say so.
         self._needs_credentials = getattr(transport, "needs_credentials", True)
-        self._slots = trio.Semaphore(max_connections) if max_connections else None
         self._open_http = functools.partial(
             open_http, transport, timeouts, ssl_context, limited=bool(max_connections)
         )
         self._http: Http | None = None
         self._in_flight = InFlight()
+        slots = trio.Semaphore(max_connections) if max_connections else None
+        self._turns = TurnSender(Retrier(retry), restart, slots, self._in_flight)
 
     async def __aenter__(self) -> Self:
         require_trio()
@@ -131,10 +126,8 @@ class Client(BaseLanguageModel):
     async def __aexit__(self, *_: object) -> None:
         http, self._http = self._http, None
         if http is not None:
-            try:
-                await self._in_flight.aclose()
-            finally:
-                await http.aclose()
+            self._in_flight.close()
+            await http.aclose()
 
     def prepare(self, request: Request) -> Prepared:
         """What would be sent. It needs no key, and the client need not be open."""
@@ -154,19 +147,20 @@ class Client(BaseLanguageModel):
             adapter = attrs.evolve(adapter, auth=Auth.bearer())
             request = request.evolve(model=attrs.evolve(request.model, key_required=False))
         prepared = adapter.prepare(request, self._patches, self._without)
-        delays = iter(self._retry)
+        send: SendOnce
         if isinstance(adapter, UnsafeAdapter):
-            return UnsafeTurnStream(
-                adapter, prepared, self._timeouts, delays, self._restart, self._in_flight
-            )
-        attempt = functools.partial(Exchange, http, adapter, prepared, self._timeouts, self._slots)
-        return TurnStream(prepared, attempt, delays, self._restart, self._in_flight)
+            send = functools.partial(call_unsafe, adapter, prepared, self._timeouts)
+        else:
+            send = functools.partial(exchange, http, adapter, prepared, self._timeouts)
+        return TurnStream(prepared, functools.partial(self._turns.answer, request, send))
 
     def remote(self, model: Model, auth: Auth) -> Remote:
         """For calls that are not turns, such as speech, with this client's network settings."""
         if not self._needs_credentials:
             model = attrs.evolve(model, key_required=False)
-        return Remote(model, auth, self._opened, self._timeouts, self._retry, self._in_flight)
+        return Remote(
+            model, auth, self._opened, self._timeouts, self._turns.retrier, self._in_flight
+        )
 
     def _known_patches(self, ids: Iterable[str]) -> frozenset[str]:
         if not (wanted := frozenset([ids] if isinstance(ids, str) else ids)):
@@ -184,6 +178,7 @@ class Client(BaseLanguageModel):
 
     def _opened(self) -> Http:
         if self._http is None:
+            require_trio()
             self._in_flight.check()
             raise RuntimeError("Open the client first: `async with Client() as client`.")
         return self._http

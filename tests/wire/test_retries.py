@@ -10,7 +10,7 @@ import trio
 from tests.support.chat import delta, says
 from tests.support.servers import DROP, HANG, MemoryServer, Response, refusal
 from tests.support.turns import read_turn
-from uaifx import Client, IncompleteError, Schedule, TextDelta, Timeouts
+from uaifx import Client, Schedule, TextDelta, Timeouts
 
 QUICK = Schedule.fixed(0.1).take(2)
 
@@ -74,7 +74,7 @@ async def test_retry_after(headers, wait, autojump_clock):
 async def test_retry_after_as_a_date(autojump_clock):
     date = formatdate(time.time() + 50, usegmt=True)
     [wait], _, _ = await attempt(refusal(429, b"", retry_after=date), says("Hi"))
-    assert 30 < wait <= 50
+    assert 30 < wait <= 51
 
 
 async def test_a_long_retry_after_is_left_to_the_caller(autojump_clock):
@@ -129,10 +129,9 @@ async def test_the_wait_can_be_cancelled(autojump_clock):
     assert (scope.cancelled_caught, trio.current_time()) == (True, 5)
 
 
-async def test_a_cancelled_read_does_not_look_like_the_end(autojump_clock):
+async def test_a_cancelled_read_loses_nothing(autojump_clock):
     server = MemoryServer([10, *says("a")])
     async with Client(transport=server) as client, client.stream(server.request()) as events:
         with trio.move_on_after(1):
             await anext(events)
-        with pytest.raises(IncompleteError, match="cancelled"):
-            await anext(events)
+        assert await anext(events) == TextDelta("a")

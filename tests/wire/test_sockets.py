@@ -369,6 +369,8 @@ class CancelAtStep(trio.abc.Instrument):
         self.scope, self.steps, self.task = scope, steps, trio.lowlevel.current_task()
 
     def before_task_step(self, task):
+        while task is not self.task and task.parent_nursery:
+            task = task.parent_nursery.parent_task
         self.steps -= task is self.task
         if self.steps < 0:
             self.scope.cancel()

@@ -1,31 +1,60 @@
-"""A sliding window of starts."""
+"""A sliding window, for limits on a rate."""
 
+import math
 from collections import deque
 
+import attrs
 import trio
 
 
+@attrs.define(eq=False)
+class Use:
+    at: float
+    amount: int
+
+
 class RateWindow:
-    """At most `starts` in any `per` seconds, first come first served."""
+    """At most `limit` in any `per` seconds. More than that at once goes when nothing else does."""
 
-    __slots__ = ("_per", "_queue", "_starts")
+    __slots__ = ("_per", "_queue", "_total", "_uses", "limit")
 
-    def __init__(self, starts: int, per: float) -> None:
-        self._queue = trio.StrictFIFOLock()
-        self._starts: deque[float] = deque(maxlen=starts)
+    def __init__(self, limit: int, per: float) -> None:
+        self.limit = limit
         self._per = per
+        self._queue = trio.StrictFIFOLock()
+        self._uses: deque[Use] = deque()
+        self._total = 0
 
     async def wait(self) -> None:
-        """A checkpoint. If it is cancelled, none of the allowance was used."""
+        """Take one, first come first served. A checkpoint; if it is cancelled, none was taken."""
         async with self._queue:
-            if self._starts and self._starts[-1] > trio.current_time():
-                self._starts.clear()  # they are on the clock of an earlier `trio.run`
-            if len(self._starts) == self._starts.maxlen:
-                await trio.sleep_until(self._starts[0] + self._per)
-            self._starts.append(trio.current_time())
+            while (later := self.full_until(1)) > -math.inf:  # noqa: ASYNC110
+                await trio.sleep_until(later)
+            self.take(1)
+
+    def full_until(self, amount: int) -> float:
+        """When to ask again whether `amount` fits, or -inf if it does now."""
+        now, uses = trio.current_time(), self._uses
+        # A use in the future is on the clock of an earlier `trio.run`.
+        while uses and not (uses[0].amount and uses[0].at <= now < uses[0].at + self._per):
+            self.lower(uses.popleft(), 0)
+        if uses and self._total + amount > self.limit:
+            return uses[0].at + self._per
+        return -math.inf
+
+    def take(self, amount: int) -> Use:
+        self._uses.append(use := Use(trio.current_time(), amount))
+        self._total += amount
+        return use
+
+    def lower(self, use: Use, amount: int) -> None:
+        """Count `use` as no more than `amount`."""
+        returned = max(0, use.amount - amount)
+        use.amount -= returned
+        self._total -= returned
 
     @property
     def idle(self) -> bool:
         """Whether a new window would behave the same."""
-        recent = self._starts and self._starts[-1] + self._per > trio.current_time()
+        recent = self._uses and self._uses[-1].at + self._per > trio.current_time()
         return not recent and not self._queue.locked()

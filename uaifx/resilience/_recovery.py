@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import get_args
 
-import trio
+import attrs
 
 from uaifx.effect import Schedule, Secret
 from uaifx.llm import (
@@ -15,13 +15,15 @@ from uaifx.llm import (
     ModelError,
     ModelEvent,
     Request,
-    TurnComplete,
+    Turn,
     check_request,
     names_credential,
 )
-from uaifx.wire import retry_delay
+from uaifx.llm._metering import metered_stream
+from uaifx.llm._relay import Relay
+from uaifx.wire._retrying import Retrier
 
-from ._wrapper import Relay, Wrapper, checked_model
+from ._wrapper import Wrapper, checked_model
 
 UNAVAILABLE: frozenset[ErrorKind] = frozenset(
     ["rate_limit", "quota", "overloaded", "server", "timeout", "connection", "incomplete"]
@@ -34,6 +36,8 @@ class Route(BaseLanguageModel):
 
     Credentials among the request's headers do not follow it to another server.
     """
+
+    meters_attempts = True
 
     def __init__(
         self, inner: LanguageModel, to: Model, *, adjust: Callable[[Request], Request] | None = None
@@ -53,7 +57,13 @@ class Route(BaseLanguageModel):
             if same_server or not (names_credential(name) or isinstance(value, Secret))
         }
         request = request.evolve(model=self._to, headers=headers)
-        return self._inner.stream(self._adjust(request) if self._adjust else request)
+        return metered_stream(self._inner, self._adjusted(request))
+
+    def _adjusted(self, request: Request) -> Request:
+        if self._adjust is None:
+            return request
+        # `adjust` may build a new request, which must not slip past a budget.
+        return attrs.evolve(self._adjust(request), metering=request.metering)  # type: ignore[call-arg]
 
 
 class Fallback(Wrapper):
@@ -80,11 +90,11 @@ class Fallback(Wrapper):
             raise ValueError(f"on= takes a set of these kinds: {', '.join(get_args(ErrorKind))}.")
         self._restart = restart
 
-    async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
+    async def _answer(self, request: Request, relay: Relay) -> Turn:
         notes: list[str] = []
         while True:
             try:
-                return await relay.attempt(self._models[len(notes)], request)
+                return await relay.ask(metered_stream(self._models[len(notes)], request))
             except ModelError as error:
                 too_late = relay.has_output and not self._restart
                 if too_late or error.kind not in self._on or len(notes) + 1 == len(self._models):
@@ -92,7 +102,7 @@ class Fallback(Wrapper):
                         error.add_note(note)
                     raise
                 notes.append(f"Tried before it: {type(error).__name__}: {error}")
-                await relay.start_over(error)
+                relay.start_over(error)
 
 
 class Retry(Wrapper):
@@ -105,17 +115,11 @@ class Retry(Wrapper):
         if not isinstance(schedule, Schedule):
             raise TypeError("Retry takes a Schedule, as in Schedule.fixed(1).take(3).")
         self._inner = checked_model(inner)
-        self._schedule = schedule
+        self._retrier = Retrier(schedule)
         self._restart = restart
 
-    async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
-        delays = iter(self._schedule)
-        while True:
-            try:
-                return await relay.attempt(self._inner, request)
-            except ModelError as error:
-                too_late = relay.has_output and not self._restart
-                if too_late or (delay := retry_delay(error, delays)) is None:
-                    raise
-                await relay.start_over(error)
-            await trio.sleep(delay)
+    async def _answer(self, request: Request, relay: Relay) -> Turn:
+        async def attempt() -> Turn:
+            return await relay.ask(metered_stream(self._inner, request))
+
+        return await self._retrier.turn(request, attempt, relay, self._restart)

@@ -1,38 +1,68 @@
-"""One limit on concurrency and rate, for any number of tasks and models."""
+"""One limit on concurrency, requests and tokens, for any number of tasks and models."""
 
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import final
 
 import trio
 
-from uaifx.effect import RateWindow
-from uaifx.llm import BaseLanguageModel, LanguageModel, Request, TurnComplete
+from uaifx.effect._window import RateWindow
+from uaifx.llm import BaseLanguageModel, LanguageModel, ModelError, Request, Turn, estimate_tokens
+from uaifx.llm._metering import Settle, drawing_on, metered_stream
+from uaifx.llm._relay import Relay
+from uaifx.llm._usage import Bill
+from uaifx.wire._retrying import Brake
 
-from ._wrapper import Relay, Wrapper, checked_model
+from ._wrapper import Wrapper, checked_model
+
+_FIRST_GUESS_OF_OUTPUT = 4096
+_MARGIN_ON_OUTPUT = 1.5
+_TURNS_REMEMBERED = 16
 
 
+@final
 class Throttle:
-    """At most `concurrency` turns at once, and `requests` starts in any `per` seconds.
+    """Makes requests wait, first come first served, so that they stay within a provider's limits.
 
-    Every model that it wraps draws on the same allowance, first come first served. A request
-    that is cancelled while it waits uses none of it. A slot is free again before the reader sees
-    `TurnComplete`, so tools and sub-agents never wait for their own caller.
+    Every model that it wraps draws on the same allowance. Each attempt counts, also a client's own
+    retries. A request that is cancelled while it waits uses none of the allowance. If the server
+    says to slow down all the same, all the requests do.
+
+    Args:
+        concurrency: Turns at once. A slot is free again before the reader sees `TurnComplete`, so
+            tools and sub-agents never wait for their own caller.
+        requests: Attempts that start in any `per` seconds.
+        tokens: Input and output tokens in any `per` seconds. An attempt reserves its estimated
+            input and the output that recent turns lead us to expect, and settles what it really
+            used. A request that alone is over the limit is sent once the window is empty.
+        per: The length of the window, in seconds.
+
+    Example:
+        ```python
+        limited = Throttle(requests=500, tokens=200_000).wrap(client)
+        ```
     """
 
     def __init__(
-        self, *, concurrency: int | None = None, requests: int | None = None, per: float = 60.0
+        self,
+        *,
+        concurrency: int | None = None,
+        requests: int | None = None,
+        tokens: int | None = None,
+        per: float = 60.0,
     ) -> None:
-        counts = [count for count in (concurrency, requests) if count is not None]
+        counts = [count for count in (concurrency, requests, tokens) if count is not None]
         if not counts or not all(isinstance(count, int) and count >= 1 for count in counts):
-            raise ValueError("Give concurrency=, requests= or both, as whole numbers from 1 up.")
+            raise ValueError("Give concurrency=, requests= or tokens=, as whole numbers from 1 up.")
         if not 0 < per < math.inf:
             raise ValueError(f"per is a number of seconds above 0, not {per}.")
         self._slots = trio.Semaphore(concurrency) if concurrency else None
-        self._lent: dict[trio.lowlevel.Task, trio.Semaphore] = {}
-        self._window = RateWindow(requests, per) if requests else None
+        self._lent: dict[trio.lowlevel.Task, list[trio.Semaphore]] = {}
+        self._rates = _Rates(requests, tokens, per)
 
     def wrap(self, inner: LanguageModel) -> BaseLanguageModel:
+        """`inner`, with its requests drawn from this throttle's allowance."""
         return _Throttled(checked_model(inner), self)
 
     @asynccontextmanager
@@ -45,12 +75,14 @@ class Throttle:
         holder = task = trio.lowlevel.current_task()
         while holder not in self._lent and holder.parent_nursery is not None:
             holder = holder.parent_nursery.parent_task
-        async with self._lent.get(holder, slots):
-            self._lent[task] = trio.Semaphore(1)
+        async with self._lent.get(holder, [slots])[-1]:
+            (loans := self._lent.setdefault(task, [])).append(trio.Semaphore(1))
             try:
                 yield
             finally:
-                del self._lent[task]
+                loans.pop()
+                if not loans:
+                    del self._lent[task]
 
 
 class _Throttled(Wrapper):
@@ -58,10 +90,81 @@ class _Throttled(Wrapper):
         self._inner = inner
         self._throttle = throttle
 
-    async def _answer(self, request: Request, relay: Relay) -> TurnComplete:
+    async def _answer(self, request: Request, relay: Relay) -> Turn:
+        rates = self._throttle._rates
         # The slot comes first. Requests that had passed the rate could pile up behind the slots,
         # and then start together.
         async with self._throttle._slot():
-            if self._throttle._window is not None:
-                await self._throttle._window.wait()
-            return await relay.attempt(self._inner, request)
+            try:
+                return await relay.ask(metered_stream(self._inner, drawing_on(request, rates)))
+            except ModelError as error:
+                if Brake.is_set_by(error):
+                    rates.brake.refused(error)
+                raise
+
+
+class _Rates:
+    """The allowance that rides on each request. Only the first in its queue watches the windows."""
+
+    def __init__(self, requests: int | None, tokens: int | None, per: float) -> None:
+        self.brake = Brake()
+        self._requests = RateWindow(requests, per) if requests else None
+        self._tokens = RateWindow(tokens, per) if tokens else None
+        self._forecast = _Forecast(min(_FIRST_GUESS_OF_OUTPUT, (tokens or 0) // 10))
+        self._sleep = trio.CancelScope()
+
+    async def reserve(self, request: Request, /) -> Settle:
+        estimate = estimate_tokens(request) if self._tokens else 0
+        async with self.brake.queue:
+            while True:
+                tokens = self._forecast.tokens(estimate, request.max_tokens)
+                wanted = [(w, n) for w, n in ((self._requests, 1), (self._tokens, tokens)) if w]
+                later = max([self.brake.ready_at(), *(w.full_until(n) for w, n in wanted)])
+                if later <= trio.current_time():
+                    break
+                with trio.move_on_at(later) as self._sleep:
+                    await trio.sleep_forever()
+            self.brake.take()
+            uses = [(window, window.take(amount)) for window, amount in wanted]
+
+        def settle(bill: Bill | None) -> None:
+            for window, use in uses:
+                if bill is None:
+                    window.lower(use, 0)
+                elif window is self._tokens:
+                    window.lower(use, max(0, bill.tokens))
+                    if bill.tokens > tokens:
+                        window.take(bill.tokens - tokens)
+                    if bill.reported and not bill.estimated:
+                        self._forecast.learn(estimate, request.max_tokens, bill)
+            self._sleep.cancel()
+
+        return settle
+
+
+class _Forecast:
+    """What a request will use, by a running mean of recent turns.
+
+    To reserve `max_tokens` every time would leave most of the limit unused.
+    """
+
+    def __init__(self, first_guess: int) -> None:
+        self._output = float(first_guess)
+        self._input_ratio = 1.0
+        self._turns = 0
+
+    def tokens(self, estimate: int, max_tokens: int | None) -> int:
+        output = self._output * _MARGIN_ON_OUTPUT
+        if max_tokens is not None:
+            output = min(max_tokens, output) if self._turns else max_tokens
+        return math.ceil(estimate * max(1.0, self._input_ratio) + output)
+
+    def learn(self, estimate: int, max_tokens: int | None, bill: Bill) -> None:
+        if not self._turns and max_tokens is not None:
+            self._output = max_tokens
+        self._turns += 1
+        # The first guess counts as a turn, since the turns that end first are the short ones.
+        weight = 1 / min(self._turns + 1, _TURNS_REMEMBERED)
+        self._output += weight * (max(0, bill.usage.output_tokens or 0) - self._output)
+        ratio = (bill.usage.input_tokens or 0) / max(1, estimate)
+        self._input_ratio += weight * (min(ratio, 4.0) - self._input_ratio)

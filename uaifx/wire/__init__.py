@@ -1,7 +1,5 @@
 """Adapters, patches, credentials, and all network I/O."""
 
-from uaifx.llm import names_credential as names_credential
-
 from ._adapting._adapter import Adapter, Send
 from ._adapting._adapter import UnsafeAdapter as UnsafeAdapter
 from ._adapting._auth import Auth, find_key
@@ -15,12 +13,8 @@ from ._adapting._patch import Patch, When
 from ._adapting._prepared import Prepared
 from ._adapting._protocol import Decoder, Protocol, encoded_once, token_count
 from ._adapting._writer import CallDraft, ReasoningDraft, TextDraft, TurnWriter
-from ._calls._exchange import Exchange as Exchange
-from ._calls._in_flight import InFlight as InFlight
 from ._calls._remote import Body, Remote
 from ._calls._turn_stream import TurnStream
-from ._calls._turn_stream import retry_delay as retry_delay
-from ._calls._unsafe import UnsafeTurnStream as UnsafeTurnStream
 from ._calls._websocket import WebSocket
 from ._http import REDACTED, HttpRequest, Timeouts
 from ._http import Http as Http

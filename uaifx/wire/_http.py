@@ -24,12 +24,27 @@ def _check_seconds(_timeouts: object, field: "attrs.Attribute[float]", value: fl
         raise ValueError(f"{field.name} must be above 0, not {value}.")
 
 
+@typing.final
 @attrs.frozen(kw_only=True)
 class Timeouts:
-    """Seconds. `stall` is the longest silence from the server, which may be thinking."""
+    """How long to wait for a server, in seconds. Past a limit, `ModelTimeoutError` is raised.
+
+    Time in which the reader is behind does not count. `math.inf` turns a limit off.
+
+    Args:
+        connect: For the name's lookup, TCP, a proxy and TLS together.
+        stall: The longest silence. A keep-alive ends a silence.
+        output: The longest time without output from the model, whatever else the server sends.
+            It is an hour, or `stall` if that is longer.
+    """
 
     connect: float = attrs.field(default=10.0, validator=_check_seconds)
     stall: float = attrs.field(default=600.0, validator=_check_seconds)
+    output: float = attrs.field(validator=_check_seconds)
+
+    @output.default
+    def _an_hour_or_more(self) -> float:
+        return self.stall if isinstance(self.stall, int | float) and self.stall > 3600 else 3600.0
 
 
 @attrs.frozen(repr=False)
@@ -96,6 +111,11 @@ def _reveal(value: str | Secret) -> str:
 class HttpResponse(typing.Protocol):
     status: int
     headers: Mapping[str, str]
+
+    @property
+    def arrived(self) -> bool:
+        """Whether the body is known to have come to its end, read or not."""
+        ...
 
     async def read(self) -> bytes:
         """The next bytes of the body; empty at its clean end. Raises `ModelError`."""

@@ -1,12 +1,15 @@
-"""One attempt at one turn: send, read, release."""
+"""One attempt at one turn over HTTP: authorize, send, read, release."""
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import cast
 
 import trio
 
-from uaifx.llm import IncompleteError, Model, ModelError, ModelEvent, ModelTimeoutError
+from uaifx.llm import Model, ModelError, ModelTimeoutError, Turn, TurnComplete
+from uaifx.llm._metering import Attempt
+from uaifx.llm._relay import Relay
 
 from .._adapting._adapter import Adapter
 from .._adapting._decoding import TurnDecoding
@@ -21,102 +24,109 @@ _ERROR_BODY_SECONDS = 10.0
 _DRAIN_SECONDS = 0.05
 
 
-class Exchange:
-    __slots__ = (
-        "_adapter",
-        "_error",
-        "_has_slot",
-        "_http",
-        "_prepared",
-        "_reply",
-        "_request",
-        "_response",
-        "_slots",
-        "_stall",
-        "_waiting",
-    )
+class Watchdog:
+    """Cancels its `scope` once the server has been silent, or has given no output, for too long.
 
-    def __init__(
-        self,
-        http: Http,
-        adapter: Adapter,
-        prepared: Prepared,
-        timeouts: Timeouts,
-        slots: trio.Semaphore | None,
-    ) -> None:
-        self._slots = slots
-        self._has_slot = False
-        self._http = http
-        self._adapter = adapter
-        self._prepared = prepared
-        self._stall = timeouts.stall
-        self._request = prepared._http
-        self._reply = TurnDecoding(adapter, prepared)
-        self._response: HttpResponse | None = None
-        self._error: ModelError | None = None
-        self._waiting: trio.CancelScope | None = None
+    Moving a deadline costs about as much as decoding a token. So while reads come in quick
+    succession the deadline is set a little late, by 1% and at most a second, and left alone.
+    """
 
-    async def receive(self) -> list[ModelEvent]:
-        """The next events; none after `TurnComplete`. A fault is raised after those before it."""
-        reply = self._reply
-        while not reply.complete:
-            if self._error is not None:
-                await self.aclose()
-                raise self._error
-            if self._slots is not None and not self._has_slot:
-                await self._slots.acquire()  # waiting here is no silence of the server's
-                self._has_slot = True
-                continue
-            try:
-                self._waiting = silence = trio.move_on_after(self._stall)
-                with silence:
-                    if (response := self._response) is None:
-                        self._response = await self._send()
-                        continue
-                    if not 200 <= response.status < 300:
-                        silence.deadline = math.inf  # a slow body must not hide the status
-                        raise await refusal(response)
-                    data = await response.read()
-                if silence.cancelled_caught:
-                    raise stalled(self._stall)
-                reply.feed(data)
-            except ModelError as error:
-                self._error = self._labelled(error)
-            finally:
-                self._waiting = None
-            if reply.complete or self._error is not None:
-                await self.aclose()  # the reader may need a connection before it leaves the block
-            if events := reply.take():
-                return events
-        return []
+    __slots__ = ("_for_output", "_moved_at", "_output_at", "_slack", "_timeouts", "_until", "scope")
 
-    async def abort(self) -> None:
-        self._error = IncompleteError("The turn was aborted.")
-        if self._waiting is None:
-            await self.aclose()
+    def __init__(self, timeouts: Timeouts) -> None:
+        self.scope = trio.CancelScope()
+        self._timeouts = timeouts
+        self._slack = min(1.0, timeouts.stall / 100)
+        self.restart()
+
+    def restart(self) -> None:
+        self._moved_at = self._until = -math.inf
+        self.heard(output=True)
+
+    def pause(self) -> None:
+        self.scope.deadline = math.inf
+
+    def heard(self, *, output: bool) -> None:
+        now = trio.current_time()
+        if output:
+            self._output_at = now
+        if now <= self._until:
+            return
+        silence, no_output = now + self._timeouts.stall, self._output_at + self._timeouts.output
+        self._for_output = no_output < silence
+        if self._for_output:
+            self.scope.deadline = no_output
         else:
-            self._waiting.cancel()  # the reader has the connection, and releases it
+            slack = self._slack if now - self._moved_at < self._slack else 0.0
+            self.scope.deadline, self._moved_at, self._until = silence + slack, now, now + slack
 
-    async def aclose(self) -> None:
-        """Release the connection. It does not raise `Cancelled`, so a finished turn is kept."""
-        response, self._response = self._response, None
+    def error(self) -> ModelError:
+        if self._for_output:
+            return without_output(self._timeouts.output)
+        return stalled(self._timeouts.stall)
+
+
+async def exchange(
+    http: Http,
+    adapter: Adapter,
+    prepared: Prepared,
+    timeouts: Timeouts,
+    relay: Relay,
+    meter: Attempt | None,
+) -> Turn:
+    """A fault is raised after the events that came before it. Once the turn is complete, a
+    cancellation no longer takes it."""
+    model, watchdog = prepared.request.model, Watchdog(timeouts)
+    request = response = turn = None
+    try:
+        with watchdog.scope:
+            request = await adapter.auth.authorize(prepared._http, model)
+            response = await http.send(request)
+            if not 200 <= response.status < 300:
+                watchdog.pause()  # a slow body must not hide the status
+                raise await refusal(response)
+            watchdog.heard(output=False)
+            decoding = TurnDecoding(adapter, prepared)
+            return (turn := await _read_turn(response, decoding, watchdog, relay, meter))
+        raise without_credentials(timeouts.stall) if request is None else watchdog.error()
+    except ModelError as error:
+        if response is not None:
+            error.request_id = request_id_in(response.headers) or error.request_id
+        label_error(error, model, (request or prepared._http).redact)
+        raise
+    finally:
+        if request is None and meter is not None:
+            meter.end(sent=False)
+        if response is not None:
+            await release(response, drain=turn is not None)
+
+
+async def _read_turn(
+    response: HttpResponse,
+    decoding: TurnDecoding,
+    watchdog: Watchdog,
+    relay: Relay,
+    meter: Attempt | None,
+) -> Turn:
+    read = response.read
+    while True:
         try:
-            if response is not None:
-                await release(response, drain=self._reply.complete)
+            decoding.feed(await read())
         finally:
-            if self._slots is not None and self._has_slot:
-                self._has_slot = False
-                self._slots.release()
-
-    async def _send(self) -> HttpResponse:
-        model = self._prepared.request.model
-        self._request = await self._adapter.auth.authorize(self._prepared._http, model)
-        return await self._http.send(self._request)
-
-    def _labelled(self, error: ModelError) -> ModelError:
-        if self._response is not None:
-            error.request_id = request_id_in(self._response.headers) or error.request_id
-        return label_error(error, self._prepared.request.model, self._request.redact)
+            events = decoding.take()
+            if meter is not None:
+                for event in events:
+                    meter.saw(event)
+            last = events.pop() if decoding.complete else None
+            behind = events and relay.put(events)
+        if last is not None:
+            return cast(TurnComplete, last).turn
+        if behind:
+            watchdog.pause()
+            await relay.room()
+            watchdog.restart()
+        else:
+            watchdog.heard(output=bool(events))
 
 
 def label_error(error: ModelError, model: Model, redact: Callable[[str], str]) -> ModelError:
@@ -134,9 +144,17 @@ def stalled(seconds: float) -> ModelError:
     return ModelTimeoutError(f"The server sent nothing for {seconds:g} s.")
 
 
+def without_output(seconds: float) -> ModelError:
+    return ModelTimeoutError(f"The server kept us waiting for its answer for {seconds:g} s.")
+
+
+def without_credentials(seconds: float) -> ModelError:
+    return ModelTimeoutError(f"No credentials could be had within {seconds:g} s.")
+
+
 async def release(response: HttpResponse, *, drain: bool) -> None:
     try:
-        if drain:
+        if drain and not response.arrived:
             with trio.move_on_after(_DRAIN_SECONDS, shield=True), suppress(ModelError):
                 await _read_up_to(response, bytearray())
     finally:

@@ -1,20 +1,20 @@
 """The calls that a client has under way, so that closing it ends them."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import trio
 
-from uaifx.effect import open_plain_nursery
+from uaifx.llm import ModelError
 
 
 class InFlight:
     """A call runs in its caller's task, which may outlive the client's block."""
 
-    __slots__ = ("aborts", "closed")
+    __slots__ = ("_scopes", "closed")
 
     def __init__(self) -> None:
-        self.aborts: set[Callable[[], Awaitable[None]]] = set()
+        self._scopes: set[trio.CancelScope] = set()
         self.closed = False
 
     def check(self) -> None:
@@ -27,26 +27,20 @@ class InFlight:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """A block that closing interrupts with `trio.ClosedResourceError`."""
-
-        async def abort() -> None:
-            scope.cancel()
-
         self.check()
-        self.aborts.add(abort)
+        self._scopes.add(scope := trio.CancelScope())
         try:
-            with trio.CancelScope() as scope:
+            with scope:
                 yield
+        except ModelError:
+            self.check()
+            raise
         finally:
-            self.aborts.discard(abort)
+            self._scopes.discard(scope)
         if scope.cancelled_caught:
             raise trio.ClosedResourceError("The client was closed during this call.")
 
-    async def aclose(self) -> None:
-        """End every call, also under cancellation."""
+    def close(self) -> None:
         self.closed = True
-        if self.aborts:
-            # All at once, or a queued request could take the slot that another gives up.
-            with trio.CancelScope(shield=True):
-                async with open_plain_nursery() as nursery:
-                    for abort in self.aborts:
-                        nursery.start_soon(abort)
+        for scope in self._scopes:
+            scope.cancel()

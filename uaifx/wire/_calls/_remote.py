@@ -2,25 +2,25 @@
 
 import functools
 import typing
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import attrs
 import trio
 
 from uaifx.effect import open_plain_nursery
-from uaifx.llm import MalformedResponseError, Model, ModelError, UnsupportedError
+from uaifx.llm import Model, ModelError, Request, UnsupportedError
 
 from .._adapting._adapter import COMMON_HEADERS
 from .._adapting._auth import Auth
 from .._adapting._endpoint import join_url
 from .._adapting._failures import parse_body, request_id_in, unexpected
 from .._http import Http, HttpRequest, HttpResponse, Timeouts
-from .._limits import MAX_ERROR_BYTES, MAX_REPLY_BYTES
+from .._limits import MAX_ERROR_BYTES, MAX_REPLY_BYTES, check_reply_size
+from .._retrying import Retrier
 from .._transport._pool import Pool
-from ._exchange import label_error, refusal, release, stalled
+from ._exchange import label_error, refusal, release, stalled, without_credentials, without_output
 from ._in_flight import InFlight
-from ._turn_stream import retry_delay
 from ._websocket import WebSocket, open_websocket
 
 T = typing.TypeVar("T")
@@ -29,20 +29,26 @@ T = typing.TypeVar("T")
 class Body:
     """The body of a successful response."""
 
-    def __init__(self, response: HttpResponse, stall: float) -> None:
+    def __init__(self, response: HttpResponse, timeouts: Timeouts) -> None:
         self.media_type = response.headers.get("content-type", "").split(";")[0].strip().lower()
         self._response = response
-        self._stall = stall
+        self._timeouts = timeouts
+        self._patience = timeouts.output
 
     async def read(self) -> bytes:
-        """The next bytes; empty at a clean end."""
-        with trio.move_on_after(self._stall):
-            return await self._response.read()
-        raise stalled(self._stall)
+        """The next bytes; empty at a clean end.
+
+        We cannot tell output from padding here, so `Timeouts.output` limits all reads together.
+        """
+        stall, began = self._timeouts.stall, trio.current_time()
+        with trio.move_on_after(min(stall, self._patience)):
+            data = await self._response.read()
+            self._patience = max(0, self._patience - (trio.current_time() - began))
+            return data
+        raise stalled(stall) if stall <= self._patience else without_output(self._timeouts.output)
 
     async def read_all(self) -> bytes:
-        if len(data := await self._read_past(MAX_REPLY_BYTES)) > MAX_REPLY_BYTES:
-            raise MalformedResponseError(f"The reply is over {MAX_REPLY_BYTES // 2**20} MiB.")
+        check_reply_size(len(data := await self._read_past(MAX_REPLY_BYTES)))
         return data
 
     async def unexpected(self, wanted: str) -> ModelError:
@@ -84,7 +90,7 @@ class Remote:
     _auth: Auth = attrs.field(repr=False)
     _http: Callable[[], Http] = attrs.field(repr=False)
     timeouts: Timeouts = attrs.field(repr=False)
-    _retry: Iterable[float] = attrs.field(repr=False)
+    _retrier: Retrier = attrs.field(repr=False)
     _in_flight: InFlight = attrs.field(repr=False)
 
     async def post(
@@ -106,7 +112,7 @@ class Remote:
                 with self._labelled(request, request_id_in(response.headers)):
                     if not 200 <= response.status < 300:
                         raise await refusal(response)
-                    result = await read(Body(response, self.timeouts.stall))
+                    result = await read(Body(response, self.timeouts))
             except BaseException:
                 await response.aclose()
                 raise
@@ -134,8 +140,8 @@ class Remote:
                 path, b"", {"user-agent": COMMON_HEADERS["user-agent"]}
             )
             with self._labelled(request):
-                connection = await pool.connect(request.url)
-            async with open_websocket(connection, request, self.timeouts) as socket:
+                channel = await pool.connect(request.url)
+            async with open_websocket(channel, request, self.timeouts) as socket:
                 with self._labelled(request):
                     await socket.handshake()
                     await dialogue.begin(socket)
@@ -151,20 +157,15 @@ class Remote:
     async def _retrying(
         self, attempt: Callable[[], Awaitable[T]], too_late: Callable[[], bool]
     ) -> T:
-        delays = iter(self._retry)
         with self._in_flight.scope():
-            while True:
-                try:
-                    return await attempt()
-                except ModelError as error:
-                    if too_late() or (pause := retry_delay(error, delays)) is None:
-                        raise
-                await trio.sleep(pause)
+            return await self._retrier.run(Request(self.model), attempt, too_late)
 
     async def _authorized(self, path: str, body: bytes, headers: dict[str, str]) -> HttpRequest:
         request = HttpRequest(join_url(self.model.base_url, path), headers, body)
         with self._labelled(request):
-            return await self._auth.authorize(request, self.model)
+            with trio.move_on_after(self.timeouts.stall):
+                return await self._auth.authorize(request, self.model)
+            raise without_credentials(self.timeouts.stall)
 
     async def _send(self, request: HttpRequest) -> HttpResponse:
         with trio.move_on_after(self.timeouts.stall):

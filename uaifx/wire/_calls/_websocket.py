@@ -21,9 +21,9 @@ from uaifx.llm import (
 from .._adapting._failures import http_error, json_object, request_id_in
 from .._http import HttpRequest, Timeouts
 from .._limits import MAX_ERROR_BYTES
-from .._transport._connection import Connection
+from .._transport._channel import Channel
 from .._transport._pool import route
-from ._exchange import stalled
+from ._exchange import stalled, without_output
 
 _CLOSE_SECONDS = 0.25
 _MAX_MESSAGE_BYTES = 16 * 2**20
@@ -41,8 +41,8 @@ class _Outbox(trio.abc.Stream):
     a reader that once fell behind would wait for ever.
     """
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._unsent = bytearray()
         self._changed = trio.lowlevel.ParkingLot()
 
@@ -57,10 +57,10 @@ class _Outbox(trio.abc.Stream):
             await self._changed.park()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        return await self._connection.stream.receive_some(max_bytes)
+        return await self._channel.receive_some()  # websockets takes any amount
 
     async def aclose(self) -> None:
-        self._connection.close()
+        self._channel.close()
 
     async def write_out(self) -> None:
         # It is for the reading side to say why a connection broke.
@@ -68,7 +68,7 @@ class _Outbox(trio.abc.Stream):
             while True:
                 while not self._unsent:
                     await self._changed.park()
-                await self._connection.stream.send_all(data := bytes(self._unsent))
+                await self._channel.send_all(data := bytes(self._unsent))
                 del self._unsent[: len(data)]
                 self._changed.unpark_all()
 
@@ -92,7 +92,7 @@ class WebSocket:
         self._outbox = outbox
         self._request = request
         self.timeouts = timeouts
-        self._owed_since = -math.inf
+        self._owed_since = trio.current_time()
         self._blocked_since = math.inf
         self.request_id: str | None = None
 
@@ -147,7 +147,9 @@ class WebSocket:
             since, now = max(began, min(self._owed_since, self._blocked_since)), trio.current_time()
             if now >= since + stall:
                 raise stalled(stall)
-            with trio.move_on_at(min(since, now) + stall):
+            if now >= (limit := self._owed_since + self.timeouts.output):
+                raise without_output(self.timeouts.output)
+            with trio.move_on_at(min(min(since, now) + stall, limit)):
                 if (message := await self._next()) is None:
                     raise self._early_end()
                 return message
@@ -200,12 +202,12 @@ class WebSocket:
 
 @asynccontextmanager
 async def open_websocket(
-    connection: Connection, request: HttpRequest, timeouts: Timeouts
+    channel: Channel, request: HttpRequest, timeouts: Timeouts
 ) -> AsyncIterator[WebSocket]:
-    """Takes over `connection`. A block that fails or is cancelled drops it without waiting."""
+    """Takes over `channel`. A block that fails or is cancelled drops it without waiting."""
     try:
         async with open_plain_nursery() as nursery:
-            outbox = _Outbox(connection)
+            outbox = _Outbox(channel)
             nursery.start_soon(outbox.write_out)
             socket = WebSocket(nursery, outbox, request, timeouts)
             yield socket
@@ -213,4 +215,4 @@ async def open_websocket(
                 await socket._socket.aclose()
             nursery.cancel_scope.cancel()
     finally:
-        connection.close()
+        channel.close()

@@ -11,6 +11,7 @@ from uaifx.effect import RELEASE_GRACE, Secret
 from uaifx.llm import IncompleteError, InvalidRequestError, ModelTimeoutError, UnsupportedError
 
 from .._http import HttpRequest, HttpResponse, Timeouts
+from ._compression import decompressing
 from ._connection import connect_failure
 from ._proxy import BAD_PROXY
 from ._unwinding import unwind_body
@@ -84,14 +85,21 @@ class _HandshakeGuard:
 
 
 class _Response:
+    arrived = False
+
     def __init__(self, response: httpx.Response) -> None:
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
         self._response = response
-        self._body = cast(AsyncGenerator[bytes, None], response.aiter_bytes())
+        # httpx would inflate a read of any size at once. A mock's content is inflated already.
+        raw = not response.is_stream_consumed
+        body = response.aiter_raw() if raw else response.aiter_bytes()
+        self._body = cast(AsyncGenerator[bytes, None], body)
+        encoding = self.headers.get("content-encoding", "") if raw else ""
+        self.read = decompressing(self._read, encoding)
 
-    async def read(self) -> bytes:
-        await trio.lowlevel.checkpoint_if_cancelled()
+    async def _read(self) -> bytes:
+        await trio.lowlevel.checkpoint()  # a mock may have none
         try:
             return await anext(self._body, b"")
         except httpx.TimeoutException:

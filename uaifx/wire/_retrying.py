@@ -1,0 +1,179 @@
+"""The one retry engine: whether to ask again, when, and who else must wait.
+
+A server that says "slow down" says it of a limit, not of one request. So the refusal also sets a
+`Brake` on that limit. All its requests then wait for the time that was asked, and go on one by one,
+which costs those that wait none of their attempts.
+"""
+
+import itertools
+import math
+from collections.abc import Awaitable, Callable, Hashable
+from typing import TypeVar
+
+import trio
+
+from uaifx.effect import Schedule
+from uaifx.llm import ModelError, Request, Turn
+from uaifx.llm._model import names_credential
+from uaifx.llm._relay import Relay
+
+T = TypeVar("T")
+
+MAX_RETRY_AFTER = 60.0
+
+_FIRST_GAP = 0.005
+_LONGEST_GAP = 2.0
+_GAP_HALF_LIFE = 15.0
+_FORGOTTEN_AFTER = 12 * _GAP_HALF_LIFE
+_FRUITLESS_SECONDS = 120.0
+
+
+def retry_delay(
+    error: ModelError, schedule: Schedule | None, failures: int, longest: float = MAX_RETRY_AFTER
+) -> float | None:
+    """The seconds to wait after `error`, which `failures` others came before; None to give up.
+
+    A server that asks for more than `longest` seconds is not waited for.
+    """
+    asked = error.retry_after or 0.0
+    if schedule is None or not error.retryable or asked > longest:
+        return None
+    if (delay := next(itertools.islice(schedule, failures, None), None)) is None:
+        return None
+    # The larger of the two would be the same for all who were refused, and undo the jitter.
+    return asked + delay if schedule.jitter else max(asked, delay)
+
+
+class Brake:
+    """Slows the requests under one limit, after the server has refused one.
+
+    None goes until the wait that was asked is over. Then they go a `gap` apart, which doubles with
+    each new round of refusals and halves every 15 s. If the server takes nothing at all for two
+    minutes, slowing down is no help, and requests are left to fail on their own schedules.
+    """
+
+    def __init__(self) -> None:
+        self.queue = trio.StrictFIFOLock()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._round_began = self._round_ends = self._held_until = self._next = -math.inf
+        self._gap = 0.0
+        self._fruitless_since = math.inf
+        self._unrefused = 0
+
+    @staticmethod
+    def is_set_by(error: ModelError) -> bool:
+        asked = error.retry_after or 0.0
+        slow_down = error.kind == "rate_limit" or asked > 0
+        return slow_down and error.retryable and asked <= MAX_RETRY_AFTER
+
+    def refused(self, error: ModelError) -> None:
+        now, asked = trio.current_time(), error.retry_after or 0.0
+        if self.is_off():
+            self._forget()
+        self._unrefused -= 1
+        # Requests that were under way together are refused together, and make one round.
+        if now >= self._round_ends:
+            if self._unrefused > 0 or self._gap == 0:
+                self._fruitless_since = now
+            self._unrefused = 0
+            self._gap = min(_LONGEST_GAP, max(_FIRST_GAP, 2 * self._gap_at(now)))
+            self._round_began, self._round_ends = now, now + max(asked, 1.0)
+        self._held_until = max(self._held_until, now + asked)
+
+    def is_off(self) -> bool:
+        # A time before the round's is on the clock of another `trio.run`.
+        return not self._round_began <= trio.current_time() < self._held_until + _FORGOTTEN_AFTER
+
+    def ready_at(self) -> float:
+        return max(self._held_until, self._next) if self._helps() else -math.inf
+
+    def holds_back(self) -> bool:
+        return self._helps() and trio.current_time() < self._held_until
+
+    def take(self) -> None:
+        now = trio.current_time()
+        if not self.is_off():
+            self._next = now + self._gap_at(now)
+            self._unrefused += 1
+
+    def _helps(self) -> bool:
+        return not self.is_off() and self._round_began - self._fruitless_since < _FRUITLESS_SECONDS
+
+    def _gap_at(self, now: float) -> float:
+        return self._gap * math.exp2(min(0.0, self._held_until - now) / _GAP_HALF_LIFE)
+
+
+class Retrier:
+    """Retries on one schedule, for any number of tasks. Without a schedule it does nothing."""
+
+    __slots__ = ("_brakes", "_schedule")
+
+    def __init__(self, schedule: Schedule | None) -> None:
+        self._schedule = schedule
+        self._brakes: dict[Hashable, Brake] = {}
+
+    async def run(
+        self,
+        request: Request,
+        attempt: Callable[[], Awaitable[T]],
+        too_late: Callable[[], bool],
+        start_over: Callable[[ModelError], None] | None = None,
+    ) -> T:
+        """What `attempt` gives. After a transient failure it is called again, until `too_late`."""
+        failures = 0
+        while True:
+            if self._brakes:
+                await self.wait_for_turn(request)
+            try:
+                return await attempt()
+            except ModelError as error:
+                if self._schedule is not None and Brake.is_set_by(error):
+                    self._brake_for(request).refused(error)
+                if too_late() or (delay := retry_delay(error, self._schedule, failures)) is None:
+                    raise
+                if start_over is not None:
+                    start_over(error)
+            failures += 1
+            await trio.sleep(delay)
+
+    def turn(
+        self, request: Request, attempt: Callable[[], Awaitable[Turn]], relay: Relay, restart: bool
+    ) -> Awaitable[Turn]:
+        """A new attempt starts from nothing, so once there is output it takes `restart`."""
+        return self.run(
+            request, attempt, lambda: relay.has_output and not restart, relay.start_over
+        )
+
+    def holds_back(self, request: Request) -> bool:
+        brake = self._brakes.get(_limit_of(request)) if self._brakes else None
+        return brake is not None and brake.holds_back()
+
+    async def wait_for_turn(self, request: Request) -> None:
+        if (brake := self._brakes.get(limit := _limit_of(request))) is None:
+            return
+        if brake.is_off() and not brake.queue.locked():
+            del self._brakes[limit]
+            return
+        async with brake.queue:
+            while trio.current_time() < (ready_at := brake.ready_at()):  # noqa: ASYNC110
+                await trio.sleep_until(ready_at)
+            brake.take()
+
+    def _brake_for(self, request: Request) -> Brake:
+        if (limit := _limit_of(request)) not in self._brakes:
+            self._brakes = {
+                key: one
+                for key, one in self._brakes.items()
+                if one.queue.locked() or not one.is_off()
+            }
+            self._brakes[limit] = Brake()
+        return self._brakes[limit]
+
+
+def _limit_of(request: Request) -> Hashable:
+    """Providers limit each account for each model."""
+    model = request.model
+    logins = [value for name, value in request.headers.items() if names_credential(name)]
+    return model.base_url, model.id, model.api_key, *logins
