@@ -38,6 +38,11 @@ async def otlp(
     Without an `endpoint`, the `OTEL_EXPORTER_OTLP_*` variables give it and its headers. Leaving
     the block, also by a cancellation, sends what is left and takes at most `flush_timeout`
     seconds. Trouble with the collector is logged, and never raised.
+
+    `service_name` defaults to `OTEL_SERVICE_NAME`, and the SDK reads its own variables, such as
+    `OTEL_TRACES_SAMPLER`. `ssl_context` is for a private CA or a client certificate. Spans are
+    sent before the interval is over once 512 KiB wait, and are sent again after no answer or a
+    status of 429, 502, 503 or 504. Metrics are cumulative.
     """
     if not (interval > 0 and flush_timeout >= 0):
         raise ValueError("interval must be more than 0, and flush_timeout at least 0.")

@@ -65,7 +65,12 @@ class Codec(Generic[T]):
 
 
 def codec_for(annotation: TypeForm[T]) -> Codec[T]:
-    """The codec of a Python type. Raises `UnsupportedType` if part of it has no JSON form."""
+    """The codec of a Python type. Raises `UnsupportedType` if part of it has no JSON form.
+
+    An attrs field goes by its alias, so `_tags` is `tags`. An `init=False` field is marked
+    `readOnly`: it is encoded, unless it is private or has `repr=False`, and discarded on decoding.
+    Encoding replaces a lone surrogate with U+FFFD.
+    """
     return codec_of(Compiler().compile(annotation, ""))
 
 

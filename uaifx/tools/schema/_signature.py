@@ -48,6 +48,9 @@ def describe(function: Callable[..., Any], *, skip: int = 0) -> Signature:
 
     Arguments that a `functools.partial` has bound are not parameters: the model can neither see
     nor replace them. Raises `UnsupportedType` if a parameter cannot be given as JSON.
+
+    The description leaves out the docstring's sections on parameters, results and exceptions. With
+    postponed annotations, a type that is local to a function is found while that function runs.
     """
     layers = list(_layers(function))
     name = _name(layers)
