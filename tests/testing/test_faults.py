@@ -63,7 +63,7 @@ async def test_a_cut_is_exact_and_a_stall_loses_nothing(autojump_clock):
 async def test_the_client_waits_as_long_as_a_429_asks(autojump_clock):
     async with Client(transport=FaultyTransport(server(), Refuse(retry_after=30))) as client:
         await client.generate(REQUEST)
-    assert trio.current_time() == 30
+    assert 30 < trio.current_time() <= 31
 
 
 async def test_a_seed_fixes_the_faults(autojump_clock):

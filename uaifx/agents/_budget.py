@@ -6,9 +6,9 @@ reservation fits. So the last request that is let through is the only one that c
 """
 
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import NamedTuple, Self, TypeVar, cast
+from collections.abc import AsyncIterable, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, TypeVar, cast
 
 import attrs
 import trio
@@ -21,12 +21,14 @@ from uaifx.llm import (
     ModelEvent,
     OverBudgetError,
     Request,
+    Turn,
     UnsupportedError,
     Usage,
     estimate_tokens,
 )
 from uaifx.llm._estimate import BYTES_PER_TOKEN
 from uaifx.llm._metering import Settle, drawing_on, metered_stream
+from uaifx.llm._relay import Relay, RelayedTurn
 from uaifx.llm._usage import Bill
 
 T = TypeVar("T")
@@ -173,10 +175,7 @@ class _Draw:
                 f"A budget in dollars needs the price of {request.model}. Install uaifx's `prices` "
                 "extra, or pass price=Price(input=..., output=...) to model()."
             )
-        with trio.move_on_at(budget.deadline()) as time:
-            release = await budget._hold(Amount(steps, most.tokens, dollars))
-        if time.cancelled_caught:
-            raise _out_of_time(budget)
+        release = await budget._hold(Amount(steps, most.tokens, dollars))
         self.steps = 0
 
         def settle(bill: Bill | None) -> None:
@@ -198,14 +197,11 @@ class _Draw:
 def _most_for(request: Request) -> Bill:
     """A token is at least a byte, and none of them may be cached."""
     model = request.model
-    output = request.max_tokens or model.limits.output_tokens or _UNKNOWN_OUTPUT_LIMIT
+    known = request.max_tokens or model.limits.output_tokens or model.limits.max_output_tokens
+    output = known or _UNKNOWN_OUTPUT_LIMIT
     if type(request.reasoning) is int:  # some providers allow it on top
         output += request.reasoning
     return Bill(str(model), model.price, Usage(estimate_tokens(request) * BYTES_PER_TOKEN, output))
-
-
-def _out_of_time(budget: Budget) -> OverBudgetError:
-    return OverBudgetError(f"The budget's {budget.seconds:g} seconds are over.")
 
 
 class _BudgetedModel(BaseLanguageModel):
@@ -216,29 +212,12 @@ class _BudgetedModel(BaseLanguageModel):
         self._budget = budget
 
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
-        stream = metered_stream(self._inner, drawing_on(request, _Draw(self._budget)))
-        return stream if self._budget.seconds is None else _until_deadline(stream, self._budget)
+        budget = self._budget
+        request = drawing_on(request, _Draw(budget))
 
+        async def answer(relay: Relay) -> Turn:
+            with trio.move_on_at(budget.deadline()):
+                return await relay.ask(metered_stream(self._inner, request))
+            raise OverBudgetError(f"The budget's {budget.seconds:g} seconds are over.")
 
-@asynccontextmanager
-async def _until_deadline(
-    stream: AbstractAsyncContextManager[AsyncIterable[ModelEvent]], budget: Budget
-) -> AsyncIterator[AsyncIterable[ModelEvent]]:
-    async with stream as events:
-        yield _TimedReads(aiter(events), budget)
-
-
-@attrs.define
-class _TimedReads:
-    """The scope is around each read, so that it never cancels the reader's own code."""
-
-    events: AsyncIterator[ModelEvent]
-    budget: Budget
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> ModelEvent:
-        with trio.move_on_at(self.budget.deadline()):
-            return await anext(self.events)
-        raise _out_of_time(self.budget)
+        return RelayedTurn(answer)

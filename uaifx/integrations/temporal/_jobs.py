@@ -3,7 +3,6 @@
 A job that fails or is stopped ends in a record too, which says how far it got.
 """
 
-import itertools
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -34,6 +33,7 @@ from uaifx.llm import (
 from uaifx.llm._turn import bill_of
 from uaifx.llm._usage import Bill
 from uaifx.tools import AnyTool, LocalTool, ToolOutput, interrupted, not_started
+from uaifx.wire._retrying import retry_delay
 
 from ._agents import Definition
 from ._errors import DurableError, fault_of
@@ -121,7 +121,8 @@ class Jobs:
             work.report = Ended("over_budget")
             return
         except ModelError as error:
-            if (delay := _retry_delay(error, definition, job.failures)) is None:
+            delay = retry_delay(error, definition.retry, job.failures, _MAX_RETRY_AFTER)
+            if delay is None:
                 raise
             logger.warning("Run %s asks again in %.3g s: %s", job.run.id, delay, error)
             work.report = Again(delay, fault_of(error))
@@ -180,11 +181,3 @@ class Jobs:
 def _may_repeat(tool: AnyTool[Any] | None) -> bool:
     """Signals and interactions have no effect. A tool that this worker lacks may have had one."""
     return tool.idempotent if isinstance(tool, LocalTool) else tool is not None
-
-
-def _retry_delay(error: ModelError, definition: Definition, failures: int) -> float | None:
-    delay = next(itertools.islice(definition.retry or (), failures, None), None)
-    asked = error.retry_after or 0.0
-    if delay is None or not error.retryable or asked > _MAX_RETRY_AFTER:
-        return None
-    return max(delay, asked)
