@@ -100,30 +100,72 @@ async def test_a_thread_that_finished_keeps_its_result_under_cancellation(gate):
     assert outcomes(events.state) == ["paid"]
 
 
-async def test_threads_have_their_own_limit_and_waiting_for_one_is_free(mock_clock, gate):
+@pytest.fixture
+def hanging(gate):
     @tool(timeout=1)
-    def stuck():
-        gate.wait()
+    def fetch(hang: bool = False) -> str:
+        return gate.wait() and "late" if hang else "ran"
 
     @tool(timeout=1)
-    def quick() -> str:
+    def healthy() -> str:
         return "ran"
 
-    kit = Toolkit.make(stuck, quick)
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(lambda: results_of(kit, calls(*["stuck"] * 64), concurrency=64))
-        await trio.testing.wait_all_tasks_blocked()
-        mock_clock.jump(2)
-    assert trio.to_thread.current_default_thread_limiter().borrowed_tokens == 0
+    return Toolkit.make(fetch, healthy)
 
-    for release, expected in [(False, "cancelled"), (True, "ran")]:
-        async with kit.run(calls("quick")).open(ENV) as events:
-            with trio.CancelScope(deadline=0):
-                await anext(events)  # starts the call
-            await trio.testing.wait_all_tasks_blocked()
-            mock_clock.jump(100)
-            await trio.testing.wait_all_tasks_blocked()
-            if release:
-                gate.set()
-                await anext(events)
-        assert outcomes(events.state) == [expected]
+
+async def hang_all_threads(kit, clock):
+    async with trio.open_nursery() as nursery:
+        batch = calls(*["fetch"] * 64, hang=True)
+        nursery.start_soon(lambda: results_of(kit, batch, concurrency=64))
+        await trio.testing.wait_all_tasks_blocked()
+        clock.jump(2)
+
+
+async def test_a_tool_that_hangs_takes_no_threads_from_others(mock_clock, hanging):
+    await hang_all_threads(hanging, mock_clock)
+    assert trio.to_thread.current_default_thread_limiter().borrowed_tokens == 0
+    assert outcomes(await results_of(hanging, calls("healthy"))) == ["ran"]
+
+
+@pytest.mark.parametrize("ending", ["cancelled", "timeout", "ran"])
+async def test_a_call_behind_hung_threads_waits_no_longer_than_its_timeout(
+    ending, mock_clock, gate, hanging, caplog
+):
+    await hang_all_threads(hanging, mock_clock)
+    async with hanging.run(calls("fetch")).open(ENV) as events, trio.open_nursery() as nursery:
+        nursery.start_soon(anext, events)
+        await trio.testing.wait_all_tasks_blocked()
+        mock_clock.jump(1 if ending == "timeout" else 0.9)
+        if ending == "ran":
+            gate.set()
+        elif ending == "cancelled":
+            nursery.cancel_scope.cancel()
+    assert outcomes(events.state) == [ending]
+    if ending == "timeout":
+        assert "did not start: earlier calls hold all its threads" in events.state[0].reason
+        assert "Tool fetch cannot start" in caplog.text
+
+
+async def test_waiting_in_a_queue_that_moves_is_free(mock_clock):
+    turns, started = threading.Semaphore(0), threading.Semaphore(0)
+
+    @tool(timeout=10)
+    def work() -> None:
+        started.release()
+        turns.acquire()
+
+    async def have_started(count):
+        for _ in range(count):
+            assert await trio.to_thread.run_sync(started.acquire, True, PATIENCE)
+
+    batch = Toolkit.make(work).run(calls(*["work"] * 67), concurrency=67)
+    async with batch.open(ENV) as events, trio.open_nursery() as nursery:
+        nursery.start_soon(anext, events)
+        await have_started(64)
+        for _ in range(3):  # the last call waits for 27 s
+            mock_clock.jump(9)
+            turns.release()
+            await have_started(1)
+        turns.release(64)
+        nursery.cancel_scope.cancel()
+    assert not any("did not start" in getattr(result, "reason", "") for result in events.state)

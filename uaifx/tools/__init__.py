@@ -1,22 +1,31 @@
 """Tools, toolkits, middleware, policy, and the executor that runs calls."""
 
-from ._context import ToolContext
-from ._decorator import tool
+from ._context import CalledTool, ToolContext
 from ._errors import DuplicateToolName, ShapeMismatch, ToolFailure, ToolValidationError
-from ._events import ToolEvent, ToolOutput, ToolProgress
-from ._executor import DEFAULT_CONCURRENCY
-from ._executor import interrupted as interrupted
-from ._executor import not_started as not_started
 from ._handles import Handle, HandleConsumed, Handles
 from ._middleware import Middleware, Next, middleware
-from ._paths import PathGlob
-from ._patterns import Glob
-from ._permissions import Card, Rule, Wallet, allow, deny
-from ._questions import Answer, Approver, Asked, Question, RequireApproval
-from ._suspension import Resumed
-from ._suspension import check_answers as check_answers
-from ._suspension import questions_in as questions_in
-from ._tool import AnyTool, InteractionTool, LocalTool, ProviderTool, SignalTool, Tool, ToolOptions
+from ._output import ToolEvent, ToolOutput, ToolProgress
+from ._policy._paths import PathGlob
+from ._policy._patterns import Glob
+from ._policy._permissions import Card, RequireApproval, Rule, Wallet, allow, deny
+from ._policy._questions import Answer, Approver, Asked, Question
+from ._policy._suspension import Resumed
+from ._policy._suspension import check_answers as check_answers
+from ._policy._suspension import questions_in as questions_in
+from ._run._batch import DEFAULT_CONCURRENCY, RunScope
+from ._run._call import CallObserver, CallRef, CallState, Transition
+from ._run._call import interrupted as interrupted
+from ._run._call import not_started as not_started
+from ._tool import (
+    AnyTool,
+    InteractionTool,
+    LocalTool,
+    ProviderTool,
+    SignalTool,
+    Tool,
+    ToolOptions,
+    tool,
+)
 from ._toolkit import Toolkit
 from .schema import UnsupportedType
 
@@ -26,6 +35,10 @@ __all__ = [
     "AnyTool",
     "Approver",
     "Asked",
+    "CallObserver",
+    "CallRef",
+    "CallState",
+    "CalledTool",
     "Card",
     "DuplicateToolName",
     "Glob",
@@ -42,6 +55,7 @@ __all__ = [
     "RequireApproval",
     "Resumed",
     "Rule",
+    "RunScope",
     "ShapeMismatch",
     "SignalTool",
     "Tool",
@@ -53,6 +67,7 @@ __all__ = [
     "ToolProgress",
     "ToolValidationError",
     "Toolkit",
+    "Transition",
     "UnsupportedType",
     "Wallet",
     "allow",

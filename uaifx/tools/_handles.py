@@ -1,7 +1,8 @@
 """Things that are moved into a call, and so can be used only once."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import Self, TypeAlias
 
@@ -18,6 +19,8 @@ class Handle:
     """
 
     consumed = False
+    busy: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Entered while the handle is in use, which is a sign of life of the handler that has it."""
 
     def moved(self) -> Self:
         """Consume this handle, and give the one that its new owner gets."""

@@ -1,7 +1,7 @@
 """Code that runs around a tool's calls."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Never, Protocol
+from typing import Any, ClassVar, Generic, Literal, Never, Protocol, TypeAlias
 
 import attrs
 from typing_extensions import TypeForm, TypeVar
@@ -10,8 +10,11 @@ from uaifx.effect import Env, Policy, Requirements
 from uaifx.llm import Failure, ToolCall, ToolResult
 
 from ._context import ToolContext, context_services
+from ._errors import ShapeMismatch
 from ._handles import Handles
-from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for
+from .schema import Codec, UnsupportedType
+from .schema._codec import arguments_codec
+from .schema._fit import why_unfit
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R")
@@ -43,6 +46,9 @@ class Reshaping:
 @attrs.frozen
 class Middleware(Generic[Needs]):
     """Made by `@middleware`, which knows no schema, or by `Middleware.typed`."""
+
+    is_builtin: ClassVar[bool] = False
+    """Built-in middleware waits only for other calls, so it needs no time limit."""
 
     name: str
     handler: Callable[[Any, ToolCall, Next], Awaitable[ToolResult]] = attrs.field(repr=False)
@@ -77,7 +83,7 @@ class Middleware(Generic[Needs]):
         Both are classes, and may be the same. Installing it on a tool that does not accept
         `parameters` raises `ShapeMismatch`. `description` replaces the tool's.
         """
-        outer, inner = codec_for(presented), codec_for(parameters)
+        outer, inner = arguments_codec(presented), arguments_codec(parameters)
         if any(codec.schema.get("type") != "object" for codec in (outer, inner)):
             raise UnsupportedType(f"Both shapes of {name} must be classes with fields.")
 
@@ -85,11 +91,7 @@ class Middleware(Generic[Needs]):
             async def typed_next(arguments: Inner) -> ToolResult:
                 return await next(attrs.evolve(call, input=inner.encode(arguments)))
 
-            try:
-                arguments = outer.decode(call.input)
-            except SchemaMismatch as mismatch:
-                return invalid_arguments(call, mismatch)
-            return await handler(ctx, arguments, typed_next)
+            return await handler(ctx, ctx._host.arguments, typed_next)
 
         return Middleware(name, handle, _needs(handler, name), Reshaping(outer, inner, description))
 
@@ -120,12 +122,43 @@ def middleware(
     return Middleware(name, handler, _needs(handler, name))
 
 
-def invalid_arguments(call: ToolCall, mismatch: SchemaMismatch) -> Failure:
-    return Failure("input_validation_error", f"Invalid arguments for {call.name}: {mismatch}")
-
-
 def _needs(handler: Callable[..., object], name: str) -> Requirements:
     requires = context_services(handler, f"middleware {name}")
     if requires is None:
         raise TypeError(f"The first parameter of {name} must be annotated ToolContext[...].")
     return requires
+
+
+Merge: TypeAlias = Literal["prepend", "append", "replace"]
+
+
+@attrs.frozen
+class Stack:
+    """The middleware of one tool, outermost first. No mode can drop the environment's."""
+
+    own: tuple[Middleware[Any], ...] = ()
+    inherited: tuple[Middleware[Any], ...] = ()
+    merge: Merge = attrs.field(
+        default="prepend", validator=attrs.validators.in_(("prepend", "append", "replace"))
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if not all(isinstance(layer, Middleware) for layer in self.own + self.inherited):
+            raise TypeError("Middleware is made by @middleware or Middleware.typed.")
+
+    def layers(self) -> tuple[Middleware[Any], ...]:
+        if self.merge == "replace":
+            return self.own
+        return self.own + self.inherited if self.merge == "prepend" else self.inherited + self.own
+
+    def shapes(self, tool: str, handler_takes: Codec[Any]) -> tuple[Codec[Any], ...]:
+        """What each layer is given, and last what the handler is."""
+        shapes = [handler_takes]
+        for layer in reversed(self.layers()):
+            if layer.reshaping is None:
+                shapes.append(shapes[-1])
+                continue
+            if problem := why_unfit(layer.reshaping.expects.schema, shapes[-1].schema, "arguments"):
+                raise ShapeMismatch(f"Middleware {layer.name} does not fit {tool}: {problem}.")
+            shapes.append(layer.reshaping.presents)
+        return tuple(reversed(shapes))

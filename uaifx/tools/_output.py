@@ -1,14 +1,17 @@
-"""Turns what a handler returned into a result that history can hold."""
+"""What comes out of a call: any progress, then one result that a history can hold."""
 
 import types
 import typing
 from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias, final
+
+import attrs
 
 from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
 
 from .schema import Codec, codec_for, codec_from_schema
+from .schema._codec import result_codec
 
 MAX_OUTPUT_BYTES = 256 * 2**10
 MAX_ATTACHMENT_BYTES = 20 * 2**20
@@ -16,6 +19,28 @@ MAX_REASON_CHARS = 8000
 
 _MEDIA = (Image, Document)
 ANY_VALUE: Codec[Any] = codec_for(Any)
+
+
+@final
+@attrs.frozen
+class ToolProgress:
+    """`event` is what the tool passed to `ctx.emit`. The model never sees it."""
+
+    event: object
+    call_id: str = attrs.field(kw_only=True)
+    name: str = attrs.field(kw_only=True)
+
+
+@final
+@attrs.frozen
+class ToolOutput:
+    """`result` is `Ok` or `Failure`; both carry the `call_id` and the tool's `name`."""
+
+    result: ToolResult
+
+
+ToolEvent: TypeAlias = ToolProgress | ToolOutput
+"""What `Toolkit.run` gives."""
 
 
 def output_codec(output: Any) -> Codec[Any]:
@@ -30,7 +55,7 @@ def output_codec(output: Any) -> Codec[Any]:
             output = typing.Union[tuple(members)]  # noqa: UP007
     if output in (typing.Never, typing.NoReturn) or _mentions(output, (*_MEDIA, Ok, Failure)):
         return ANY_VALUE
-    return codec_for(output)
+    return result_codec(output)
 
 
 def _meaning(annotation: Any) -> Any:

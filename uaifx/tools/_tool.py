@@ -4,43 +4,40 @@ import functools
 import inspect
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import (
-    TYPE_CHECKING,
     Any,
     ClassVar,
     Concatenate,
     Generic,
     Literal,
     Never,
+    Protocol,
     Self,
     TypeAlias,
     TypedDict,
     Unpack,
+    overload,
 )
 
 import attrs
-from attrs.validators import ge, gt, optional
-from typing_extensions import TypeForm, TypeVar
+from attrs.validators import ge, gt, instance_of, optional
+from typing_extensions import TypeVar
 
-from uaifx.effect import Requirements, signature_of
+from uaifx.effect import Requirements
+from uaifx.effect._requirements import signature_of
 from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor
 
 from ._context import ToolContext, context_services
 from ._errors import ToolValidationError
-from ._middleware import Middleware
+from ._middleware import Merge, Middleware, Stack
 from ._output import MAX_OUTPUT_BYTES, output_codec
-from ._patterns import is_predicate
-from ._stack import Merge, Stack
+from ._policy._patterns import is_predicate
 from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
-
-if TYPE_CHECKING:
-    from ._toolkit import Toolkit
-    from .commands import CommandClient, Definition
+from .schema._codec import arguments_codec
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R", default=Never)
-C = TypeVar("C")
 F = TypeVar("F", bound=Callable[..., object], default=Callable[..., object])
 
 # Not overloads: both would match a function with `Any` in its signature, and mypy would then
@@ -75,6 +72,8 @@ class ToolOptions(TypedDict, total=False):
     """Running a call twice does no harm, so it may be retried."""
     requires: Requirements
     """Services that are known only at run time, besides those that the context declares."""
+    inner: "Mapping[str, Tool[Any]]"
+    """The toolkit that the handler runs, as a sub-agent does. Rules are checked against it too."""
 
 
 @attrs.frozen(repr=False, eq=False)
@@ -186,22 +185,11 @@ class Tool(Generic[Needs]):
         descriptor = ToolDescriptor(name, description, arguments.schema)
         return InteractionTool(descriptor, arguments, "Tool.interaction", _codec(answer))
 
-    @staticmethod
-    def definition(name: str, commands: TypeForm[C], *, version: str = "1.0") -> "Definition[C]":
-        """Define a command tool. `commands` is a class with `@command()` methods."""
-        from .commands import definition  # which builds on this module
-
-        return definition(name, commands, version=version)
-
-    @staticmethod
-    def client(definition: "Definition[C]", toolkit: "Toolkit[R]") -> "CommandClient[C, R]":
-        """A typed client for the implementation of `definition` in `toolkit`.
-
-        Raises `DefinitionMismatch` if there is none, several, or one of another version or shape.
-        """
-        from .commands import client
-
-        return client(definition, toolkit)
+    # `uaifx.tools.commands` builds on this module, and sets these two when it is imported.
+    definition: ClassVar[Callable[..., Any]]
+    """`uaifx.tools.commands.definition`, without its types."""
+    client: ClassVar[Callable[..., Any]]
+    """`uaifx.tools.commands.client`, without its types."""
 
 
 _DESCRIBING = ("description", "output", "strict", "requires")
@@ -225,7 +213,8 @@ class LocalTool(Tool[Needs]):
     shapes: tuple[Codec[Any], ...]
     """The arguments that each layer takes, and last those of the handler."""
     needs_approval: bool | Callable[[ToolCall], bool] = False
-    idempotent: bool = False
+    idempotent: bool = attrs.field(default=False, validator=instance_of(bool))
+    inner: Mapping[str, Tool[Any]] = attrs.Factory(dict)
     timeout: float | None = attrs.field(default=None, validator=optional(gt(0)))
     emit_buffer: int = attrs.field(default=16, validator=ge(0))
     max_output_bytes: int = attrs.field(default=MAX_OUTPUT_BYTES, validator=gt(0))
@@ -303,12 +292,46 @@ AnyTool: TypeAlias = LocalTool[Needs] | ProviderTool | SignalTool | InteractionT
 """The union that type checkers narrow by `kind`. A toolkit's values have this type."""
 
 
+class _Decorator(Protocol):
+    def __call__(self, function: Handler[R, F], /) -> LocalTool[R]: ...
+
+
+@overload
+def tool(function: Handler[R, F], /) -> LocalTool[R]: ...
+@overload
+def tool(*, name: str | None = None, **options: Unpack[ToolOptions]) -> _Decorator: ...
+def tool(
+    function: Callable[..., object] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> LocalTool[Any] | _Decorator:
+    """Make a local tool of a function; its signature and docstring describe it to the model.
+
+    A sync function runs in a thread. A thread cannot be killed, so when its call is cancelled or
+    times out it runs on, and its result is thrown away.
+    """
+    if not (function is None or callable(function)):
+        raise TypeError(f"tool takes a function, not {function!r}. To name one, pass name=.")
+
+    def decorate(function: Callable[..., object], /) -> LocalTool[Any]:
+        named = function if hasattr(function, "__name__") else getattr(function, "func", function)
+        own_name = getattr(named, "__name__", type(named).__name__)
+        return Tool.make(name or own_name, function, **options)
+
+    return decorate if function is None else decorate(function)
+
+
 def _codec(shape: Shape) -> Codec[Any]:
     return codec_from_schema(shape) if isinstance(shape, dict) else codec_for(shape)
 
 
 def _arguments_codec(name: str, parameters: Shape) -> Codec[Any]:
-    codec = describe(lambda: None).arguments if parameters is None else _codec(parameters)
+    if parameters is None:
+        return describe(lambda: None).arguments
+    is_raw = isinstance(parameters, dict)
+    codec = codec_from_schema(parameters) if is_raw else arguments_codec(parameters)
     if codec.schema.get("type") != "object":
         raise UnsupportedType(
             f"The parameters of {name} must be an object: a class with fields, or a JSON Schema "

@@ -1,9 +1,12 @@
 """An immutable set of tools, by name."""
+# ruff: noqa: E501
+
+from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Never, cast
+from typing import Any, ClassVar, Generic, Never, Protocol, cast, overload
 
 from typing_extensions import TypeVar
 
@@ -11,29 +14,26 @@ from uaifx.effect import Env, Events, Requirements, Stream, open_producer
 from uaifx.llm import JsonObject, ToolCall, ToolDescriptor, ToolResult
 
 from ._errors import DuplicateToolName
-from ._events import ToolEvent, ToolOutput
-from ._executor import DEFAULT_CONCURRENCY, Batch, Plan
 from ._handles import NO_HANDLES, Handles, check_unused
 from ._middleware import Middleware
-from ._permissions import Wallet
-from ._policy import ToolPolicy
-from ._questions import Answer, RequireApproval
-from ._suspension import check_answers
+from ._output import ToolEvent, ToolOutput
+from ._policy._permissions import RequireApproval, Wallet
+from ._policy._questions import Answer
+from ._policy._suspension import check_answers
+from ._run._batch import DEFAULT_CONCURRENCY, Batch, Plan
+from ._run._gate import ToolPolicy
 from ._tool import AnyTool, LocalTool, ProviderTool, Tool
-
-if TYPE_CHECKING:
-    from ._overloads import Compose, Make, MakeNamespaced
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R")
 
 
-def _make(*tools: Tool[Any]) -> "Toolkit[Any]":
+def _make(*tools: Tool[Any]) -> Toolkit[Any]:
     """A toolkit of these tools. Raises `DuplicateToolName`."""
     return _without_clashes((tool, "") for tool in _checked(tools))
 
 
-def _compose(*toolkits: "Toolkit[Any]") -> "Toolkit[Any]":
+def _compose(*toolkits: Toolkit[Any]) -> Toolkit[Any]:
     """The tools of all toolkits. Raises `DuplicateToolName`."""
     for toolkit in toolkits:
         if not isinstance(toolkit, Toolkit):
@@ -45,7 +45,7 @@ def _compose(*toolkits: "Toolkit[Any]") -> "Toolkit[Any]":
     )
 
 
-def _make_namespaced(prefix: str, /, *tools: Tool[Any]) -> "Toolkit[Any]":
+def _make_namespaced(prefix: str, /, *tools: Tool[Any]) -> Toolkit[Any]:
     """`Toolkit.make(*tools).namespace(prefix)`."""
     return _make(*tools).namespace(prefix)
 
@@ -55,11 +55,11 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
 
     __slots__ = ("_descriptors", "_tools", "kinds", "requires")
 
-    make: ClassVar["Make"] = cast("Make", staticmethod(_make))
-    make_namespaced: ClassVar["MakeNamespaced"] = cast(
+    make: ClassVar[Make] = cast("Make", staticmethod(_make))
+    make_namespaced: ClassVar[MakeNamespaced] = cast(
         "MakeNamespaced", staticmethod(_make_namespaced)
     )
-    compose: ClassVar["Compose"] = cast("Compose", staticmethod(_compose))
+    compose: ClassVar[Compose] = cast("Compose", staticmethod(_compose))
 
     def __init__(self, _tools: dict[str, AnyTool[Needs]], /) -> None:
         if not isinstance(_tools, dict):
@@ -70,7 +70,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         self.requires = Requirements.union(tool.requires for tool in _tools.values())
 
     @staticmethod
-    def from_iterable(tools: Iterable[Tool[R]]) -> "Toolkit[R]":
+    def from_iterable(tools: Iterable[Tool[R]]) -> Toolkit[R]:
         """For lists built at run time. Of tools with one name, the last wins."""
         return Toolkit({tool.name: tool for tool in _checked(tools)})
 
@@ -90,7 +90,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         """The tools as the model sees them."""
         return self._descriptors
 
-    def namespace(self, prefix: str) -> "Toolkit[Needs]":
+    def namespace(self, prefix: str) -> Toolkit[Needs]:
         """Rename each tool to `prefix__name`. Provider tools keep the name their provider knows."""
         return _make(
             *(
@@ -109,7 +109,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
 
     def wrap(
         self, middleware: Middleware[R], *, only: Collection[str] | None = None
-    ) -> "Toolkit[Needs | R]":
+    ) -> Toolkit[Needs | R]:
         """Let each local tool, or those named in `only`, inherit `middleware`.
 
         It runs outside what they inherited before.
@@ -130,6 +130,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         intercept: bool = False,
         earlier: Sequence[ToolResult] | None = None,
         answers: Iterable[Answer] = (),
+        keys: Sequence[str] | None = None,
     ) -> Stream[ToolEvent, Needs, Sequence[ToolResult]]:
         """Run `calls`, at most `concurrency` at once. One failure never stops the others.
 
@@ -139,7 +140,11 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         """
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
-        plan = Plan(self._tools, tuple(calls), concurrency, intercept, earlier, tuple(answers))
+        plan = Plan(
+            self._tools, tuple(calls), concurrency, intercept, earlier, tuple(answers), keys
+        )
+        if keys is not None and len({*keys}) != len(plan.calls):
+            raise ValueError("keys must hold a different key for each call.")
         if earlier is not None and [r.call_id for r in earlier] != [c.id for c in plan.calls]:
             raise ValueError("earlier must hold one result for each call, in call order.")
         if plan.answers:
@@ -164,7 +169,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         check_unused(handles)
         moved = {key: handle.moved() for key, handle in handles.items()}
         call = ToolCall(f"call_{os.urandom(8).hex()}", name, input)
-        plan = Plan(self._tools, [call], handles=moved, can_suspend=False)
+        plan = Plan(self._tools, [call], handles=moved, from_code=True)
         async with _open_batch(env, plan) as events:
             async for event in events:
                 if isinstance(event, ToolOutput):
@@ -197,3 +202,85 @@ def _without_clashes(tools: Iterable[tuple[AnyTool[Any], str]]) -> Toolkit[Any]:
     if clashes := {name: tuple(found) for name, found in sources.items() if len(found) > 1}:
         raise DuplicateToolName(clashes)
     return Toolkit(by_name)
+
+
+R1 = TypeVar("R1")
+R2 = TypeVar("R2")
+R3 = TypeVar("R3")
+R4 = TypeVar("R4")
+R5 = TypeVar("R5")
+R6 = TypeVar("R6")
+R7 = TypeVar("R7")
+R8 = TypeVar("R8")
+
+# mypy infers `object` for `*tools: Tool[R]`, so each count up to eight has its own overload.
+# fmt: off
+
+class Make(Protocol):
+    @overload
+    def __call__(self) -> Toolkit[Never]: ...
+    @overload
+    def __call__(self, a: Tool[R1], /) -> Toolkit[R1]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], /) -> Toolkit[R1 | R2]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], c: Tool[R3], /) -> Toolkit[R1 | R2 | R3]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], /) -> Toolkit[R1 | R2 | R3 | R4]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], /) -> Toolkit[R1 | R2 | R3 | R4 | R5]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], f: Tool[R6], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], f: Tool[R6], g: Tool[R7], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6 | R7]: ...
+    @overload
+    def __call__(self, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], f: Tool[R6], g: Tool[R7], h: Tool[R8], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6 | R7 | R8]: ...
+    @overload
+    def __call__(self, *all: Tool[R1]) -> Toolkit[R1]: ...
+
+
+class MakeNamespaced(Protocol):
+    @overload
+    def __call__(self, prefix: str, /) -> Toolkit[Never]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], /) -> Toolkit[R1]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], /) -> Toolkit[R1 | R2]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], c: Tool[R3], /) -> Toolkit[R1 | R2 | R3]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], /) -> Toolkit[R1 | R2 | R3 | R4]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], /) -> Toolkit[R1 | R2 | R3 | R4 | R5]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], f: Tool[R6], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], f: Tool[R6], g: Tool[R7], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6 | R7]: ...
+    @overload
+    def __call__(self, prefix: str, a: Tool[R1], b: Tool[R2], c: Tool[R3], d: Tool[R4], e: Tool[R5], f: Tool[R6], g: Tool[R7], h: Tool[R8], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6 | R7 | R8]: ...
+    @overload
+    def __call__(self, prefix: str, /, *all: Tool[R1]) -> Toolkit[R1]: ...
+
+
+class Compose(Protocol):
+    @overload
+    def __call__(self) -> Toolkit[Never]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], /) -> Toolkit[R1]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], /) -> Toolkit[R1 | R2]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], c: Toolkit[R3], /) -> Toolkit[R1 | R2 | R3]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], c: Toolkit[R3], d: Toolkit[R4], /) -> Toolkit[R1 | R2 | R3 | R4]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], c: Toolkit[R3], d: Toolkit[R4], e: Toolkit[R5], /) -> Toolkit[R1 | R2 | R3 | R4 | R5]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], c: Toolkit[R3], d: Toolkit[R4], e: Toolkit[R5], f: Toolkit[R6], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], c: Toolkit[R3], d: Toolkit[R4], e: Toolkit[R5], f: Toolkit[R6], g: Toolkit[R7], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6 | R7]: ...
+    @overload
+    def __call__(self, a: Toolkit[R1], b: Toolkit[R2], c: Toolkit[R3], d: Toolkit[R4], e: Toolkit[R5], f: Toolkit[R6], g: Toolkit[R7], h: Toolkit[R8], /) -> Toolkit[R1 | R2 | R3 | R4 | R5 | R6 | R7 | R8]: ...
+    @overload
+    def __call__(self, *all: Toolkit[R1]) -> Toolkit[R1]: ...
+# fmt: on

@@ -1,12 +1,19 @@
-import attrs
+import contextvars
+
 import pytest
 import trio
 
-from tests.tools.builtin.support import Probe, call, together, within
-from tests.tools.support import ENV, outcomes
-from uaifx import Document, Failure, Ok, ToolContext, Toolkit, middleware, service, tool
-from uaifx.tools import Card, Wallet, allow
+from tests.tools.builtin.support import Probe, together, within
+from tests.tools.support import outcomes
+from uaifx import Document, Env, Failure, Ok, ToolContext, Toolkit, middleware, service, tool
+from uaifx.tools import Card, RunScope, Wallet, allow
 from uaifx.tools.builtin import cache, concurrency_limit, timeout
+
+ENV = Env.empty().with_policy(RunScope())  # its calls count as one run
+
+
+async def call(kit, name="probe", env=ENV, **input):
+    return await kit.call(env, name, input)
 
 
 def everyone(ctx, call):
@@ -106,30 +113,33 @@ async def whoami(ctx: ToolContext[str]) -> str:
     return service(ctx, str)
 
 
-@pytest.mark.parametrize("name", ["whoami", "probe"])
-async def test_services_are_never_mixed(name, autojump_clock):
-    @middleware
-    async def alias(ctx: ToolContext, call, next):
-        return await next(attrs.evolve(call, name="whoami"))
-
-    kit = Toolkit.compose(Toolkit.make(whoami), Probe().kit.wrap(alias))
-    base = ENV.with_middleware(cache(10))
-    results = [await call(kit, name, base.bind(str).to(user)) for user in ("ann", "bob")]
-    assert outcomes(results) == ["ann", "bob"]
-
-
-async def test_nor_are_those_that_middleware_brings_to_nested_calls(autojump_clock):
-    @middleware
-    async def sign(ctx: ToolContext[str], call, next):
-        return Ok(service(ctx, str)) if ctx.depth else await next(call)
+async def test_without_a_scope_results_stay_within_their_run(autojump_clock):
+    user = contextvars.ContextVar("user")
 
     @tool(idempotent=True)
-    async def outer(ctx: ToolContext):
-        return await call(Probe().kit, env=ctx)
+    async def mine() -> str:
+        return user.get()
 
-    kit = Toolkit.make(outer).wrap(cache(10))
-    envs = [ENV.bind(str).to(user).with_middleware(sign) for user in ("ann", "bob")]
-    assert outcomes([await call(kit, "outer", env) for env in envs]) == ["ann", "bob"]
+    @tool
+    async def for_both(ctx: ToolContext) -> list[str]:
+        return await as_each_user(ctx)
+
+    async def as_each_user(env):
+        results = []
+        for name in ("ann", "bob"):
+            user.set(name)
+            results.append(await call(kit, "mine", env))
+        return outcomes(results)
+
+    kit = Toolkit.make(mine, for_both).wrap(cache(300))
+    assert await as_each_user(Env.empty()) == ["ann", "bob"]
+    assert (await call(kit, "for_both")).value == ["ann", "bob"]
+
+
+async def test_within_a_run_a_tool_with_services_is_cached_too(autojump_clock):
+    kit = Toolkit.make(whoami).wrap(cache(10))
+    results = [await call(kit, "whoami", ENV.bind(str).to(user)) for user in ("ann", "later")]
+    assert outcomes(results) == ["ann", "ann"]
 
 
 async def test_wallets_are_never_mixed_and_revoking_holds(autojump_clock):
@@ -147,7 +157,9 @@ async def test_a_scope_says_who_shares(autojump_clock):
         return service(ctx, str)[0]
 
     kit = Toolkit.make(whoami).wrap(cache(10, scope=initial))
-    results = [await call(kit, "whoami", ENV.bind(str).to(user)) for user in ("ann", "al", "bob")]
+    results = [
+        await call(kit, "whoami", Env.empty().bind(str).to(user)) for user in ("ann", "al", "bob")
+    ]
     assert outcomes(results) == ["ann", "ann", "bob"]
     barred = ENV.bind(str).to("ann").with_policy(Wallet())
     assert (await call(kit, "whoami", barred)).kind == "denied"
@@ -176,6 +188,6 @@ async def test_a_nested_call_does_not_follow_one_that_waits_for_its_caller(autoj
         await trio.sleep(1)
         return await call(probe.kit, env=ctx)
 
-    env = ENV.with_middleware(cache(10)).with_middleware(concurrency_limit(1))
+    env = ENV.with_middleware(cache(10, scope=everyone)).with_middleware(concurrency_limit(1))
     both = together(call(Toolkit.make(outer), "outer", env), call(probe.kit, env=env))
     assert outcomes(await within(99, both)) == [1, 2]

@@ -13,7 +13,6 @@ from uaifx import (
     Middleware,
     Next,
     Request,
-    Tool,
     ToolCall,
     ToolContext,
     Toolkit,
@@ -25,7 +24,7 @@ from uaifx import (
 )
 from uaifx.agents import Budget, open_questions
 from uaifx.tools import Approver, Asked, Card, PathGlob, RequireApproval, Wallet, allow
-from uaifx.tools.commands import command
+from uaifx.tools.commands import client, command, definition
 
 
 class Disk: ...
@@ -110,7 +109,7 @@ class Sizes(Protocol):
 
 
 async def commands(kit: Toolkit[Disk], disk: Env[Disk]) -> None:
-    client = Tool.client(Tool.definition("sizes", Sizes, version="2"), kit.wrap(plain))
-    assert_type(await client.using(disk).of("a"), int)
+    sizes = client(definition("sizes", Sizes, version="2"), kit.wrap(plain))
+    assert_type(await sizes.using(disk).of("a"), int)
     # rejected: argument Disk
-    client.using(Env.empty())
+    sizes.using(Env.empty())

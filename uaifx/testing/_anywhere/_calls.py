@@ -1,26 +1,28 @@
 """What tools and middleware really did, to hold the history against."""
 
 import contextvars
+import functools
 import traceback
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import trio
 
-from uaifx.effect import MissingRequirement, leaves
-from uaifx.llm import Failure, ToolCall, ToolResult
-from uaifx.tools import LocalTool, Middleware, Next, ToolContext
+from uaifx.effect import MissingRequirement
+from uaifx.effect._nursery import leaves
+from uaifx.llm import Failure, ToolCall
+from uaifx.tools import CallObserver, CallRef, LocalTool, Middleware, Next, ToolContext
 
 from ._plan import Referee
-from ._private import Handler
 from ._tasks import TaskWatch, no_threads
 
 _FAILURE_RATE = 0.15
 # These may hold a cancellation back while they clean up. Trio raises it again afterwards.
 _MAY_PUT_OFF = ("trio.", "uaifx.effect.")
-_IN_HANDLER = contextvars.ContextVar("in a tool's handler", default=False)
+
+_Handler: TypeAlias = Callable[..., Awaitable[Any]]
 
 
 class InjectedFailure(Exception):
@@ -38,7 +40,7 @@ class Facts:
     """The kinds of `Failure` that its handler returned."""
 
 
-class CallWatch:
+class CallWatch(CallObserver):
     def __init__(self, referee: Referee, tasks: TaskWatch) -> None:
         self._referee = referee
         self._tasks = tasks
@@ -55,39 +57,50 @@ class CallWatch:
         self.handled: list[ToolCall] = []
         """At any depth."""
 
-    def handler(self, tool: LocalTool[Any], call: ToolCall) -> Handler:
-        if not tool.is_async:
-            self._tasks.abandon(no_threads(f"The tool {tool.name} is sync, so it"))
+    def around(
+        self, path: tuple[CallRef, ...], code: LocalTool[Any] | Middleware[Any], function: _Handler
+    ) -> _Handler:
+        """The facts come from the code that runs, so they do not depend on what a call reports."""
+        call = path[-1].call
+        facts = self.facts[self.current_turn(), call.id] if len(path) == 1 else Facts()
+        if isinstance(code, Middleware):
+            return functools.partial(self._run_middleware, facts, code, function)
+        if not code.is_async:
+            self._tasks.abandon(no_threads(f"The tool {code.name} is sync, so it"))
+        return functools.partial(self._run_handler, facts, call, code, function)
 
-        async def handle(*args: Any, **keywords: Any) -> object:
-            facts = self._facts_of(call)
-            facts.began = True
-            self.handled.append(call)
-            if self._referee.due("call") or self._referee.by_chance(_FAILURE_RATE):
-                raise InjectedFailure(f"The check made {tool.name} fail.")
-            outside = _IN_HANDLER.set(True)
-            try:
-                ctx = args[0] if tool.takes_context else None
-                value = await self._watch(tool.name, ctx, tool.handler(*args, **keywords))
-            finally:
-                _IN_HANDLER.reset(outside)
-            facts.returned = True
-            if isinstance(value, Failure):
-                facts.failures.add(value.kind)
-            return value
+    async def _run_handler(
+        self,
+        facts: Facts,
+        call: ToolCall,
+        tool: LocalTool[Any],
+        function: _Handler,
+        /,
+        *args: Any,
+        **keywords: Any,
+    ) -> object:
+        facts.began = True
+        self.handled.append(call)
+        if self._referee.due("call") or self._referee.by_chance(_FAILURE_RATE):
+            raise InjectedFailure(f"The check made {tool.name} fail.")
+        ctx = args[0] if tool.takes_context else None
+        value = await self._watch(tool.name, ctx, function(*args, **keywords))
+        facts.returned = True
+        if isinstance(value, Failure):
+            facts.failures.add(value.kind)
+        return value
 
-        return handle
-
-    def middleware(self, layer: Middleware[Any]) -> Handler:
-        async def handle(ctx: ToolContext[Any], call: ToolCall, next: Next) -> ToolResult:
-            self._facts_of(call).has_middleware = True
-            result: ToolResult = await self._watch(layer.name, ctx, layer.handler(ctx, call, next))
-            return result
-
-        return handle
-
-    def _facts_of(self, call: ToolCall) -> Facts:
-        return Facts() if _IN_HANDLER.get() else self.facts[self.current_turn(), call.id]
+    async def _run_middleware(
+        self,
+        facts: Facts,
+        layer: Middleware[Any],
+        function: _Handler,
+        ctx: ToolContext[Any],
+        call: ToolCall,
+        next: Next,
+    ) -> Any:
+        facts.has_middleware = True
+        return await self._watch(layer.name, ctx, function(ctx, call, next))
 
     async def _watch(self, name: str, ctx: ToolContext[Any] | None, work: Awaitable[Any]) -> Any:
         cancellations = self._tasks.cancellations[trio.lowlevel.current_task()]

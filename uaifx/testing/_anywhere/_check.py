@@ -11,7 +11,6 @@ from uaifx.effect import Stream
 
 from .._scripted import ScriptLine
 from ._plan import UPSETS, LawPlan, Moment, Plan
-from ._private import witnessed_calls
 from ._trial import Scenario, Trial
 
 _REAL_SECONDS = 60.0
@@ -77,24 +76,22 @@ def check_cancel_anywhere(
         report.outcomes.update(getattr(state, "outcome", None) for state in trial._states)
         return trial._referee.moments
 
-    with witnessed_calls():
-        if replay is not None:
-            moments = perform(plan := Plan._make(replay))
-            if plan.upset != "nothing" and plan.at >= moments[moment := UPSETS[plan.upset][0]]:
-                raise ValueError(f"The run never came to {moment} {plan.at}. Check it afresh.")
-            return report
-        for calm in map(Plan, chosen):
-            for plan in _plans(calm, perform(calm), sample):
-                if plan.upset in upsets:
-                    perform(plan)
+    if replay is not None:
+        moments = perform(plan := Plan._make(replay))
+        if plan.upset != "nothing" and plan.at >= moments[moment := UPSETS[plan.upset][0]]:
+            raise ValueError(f"The run never came to {moment} {plan.at}. Check it afresh.")
+        return report
+    for calm in map(Plan, chosen):
+        for plan in _plans(calm, perform(calm), sample):
+            if plan.upset in upsets:
+                perform(plan)
     return report
 
 
 def run_trial(scenario: Scenario, plan: Plan = _CALM) -> Counter[Moment]:
     """For a law that wants the mock clock and no hang. The model has no replies."""
     trial = Trial(plan, ())
-    with witnessed_calls():
-        trial._perform(scenario, _REAL_SECONDS)
+    trial._perform(scenario, _REAL_SECONDS)
     return trial._referee.moments
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import trio
 
 from uaifx.agents import AgentEvent
-from uaifx.effect import Events, MissingRequirement, leaves
+from uaifx.effect import Events, MissingRequirement
+from uaifx.effect._nursery import leaves
 from uaifx.llm import Message, ModelError, ToolCallDelta, ToolResult, TurnReset
 from uaifx.tools import ToolContext, ToolOutput, ToolProgress
 

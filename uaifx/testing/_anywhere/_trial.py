@@ -15,13 +15,14 @@ import trio.testing
 
 from uaifx.effect import Env, Stream, open_plain_nursery, service
 from uaifx.llm import BaseLanguageModel, LanguageModel
+from uaifx.tools._run._call import REHEARSAL, Rehearsal
 
 from .._scripted import ScriptLine
 from ._calls import CallWatch
 from ._history import history_of
 from ._model import TrialModel
 from ._plan import Plan, Referee
-from ._private import WITNESS, seeded_schedule
+from ._private import seeded_schedule
 from ._reading import Reading
 from ._tasks import TaskWatch
 
@@ -51,7 +52,8 @@ class Trial:
         self._is_reading = False
         self.model: BaseLanguageModel = self._model
         """A real `Client` that gets the script's replies, whichever model a request names."""
-        self.env: Env[LanguageModel] = self.model.env
+        self._rehearsal = Rehearsal(self._calls)
+        self.env: Env[LanguageModel] = self._rehearsal.added_to(self.model.env)
         self.disturbed = plan.disturbs
         """False in the trials in which nothing is made to go wrong."""
 
@@ -70,7 +72,7 @@ class Trial:
         """
         if self._is_reading:
             raise RuntimeError("A trial reads one run at a time. To have several, merge them.")
-        env = self.env if env is None else env
+        env = self.env if env is None else self._rehearsal.added_to(env)
         block = stream.open(env)
         self._calls.start_run(service(env, cast(Any, key)) for key in stream.requires)
         reading, error = Reading(self._referee, self._model, self._calls), None
@@ -127,7 +129,7 @@ class Trial:
             self._ending.put(None)
 
     async def _main(self, scenario: Scenario) -> None:
-        WITNESS.set(self._calls)
+        REHEARSAL.set(self._rehearsal)
         trio.lowlevel.spawn_system_task(self._tasks.keep_time, name="<timekeeper>")
         async with self._model.client, open_plain_nursery() as self.nursery:
             with suppress(_NeverOpened):

@@ -27,6 +27,7 @@ class Builtin(Middleware[R]):
     """Middleware that is known to forward a call as it came."""
 
     __slots__ = ()
+    is_builtin = True
 
 
 def needs_of(key: KeyOf[Any] | None, owner: str) -> Requirements:

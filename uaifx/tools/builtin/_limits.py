@@ -5,7 +5,7 @@ from typing import Any
 
 import trio
 
-from uaifx.effect import RateWindow
+from uaifx.effect._window import RateWindow
 from uaifx.llm import ToolCall, ToolResult
 
 from .._context import ToolContext

@@ -6,7 +6,7 @@ from typing import Never
 import trio
 
 from uaifx.effect import Requirements, Schedule
-from uaifx.llm import Failure, ToolCall, ToolResult
+from uaifx.llm import Failure, ModelError, ToolCall, ToolResult
 
 from .._context import ToolContext
 from .._middleware import Middleware, Next
@@ -18,6 +18,8 @@ _OF_A_TOOL_THAT_RAN = ("timeout", "execution_error", "output_validation_error")
 
 
 def _is_transient(ctx: ToolContext, failure: Failure) -> bool:
+    if isinstance(failure.exception, ModelError):
+        return failure.exception.retryable
     # A `ToolFailure`, which leaves no exception, and a declared error are considered answers.
     raised = failure.kind == "execution_error" and failure.exception is not None
     return (raised and declared_error(ctx.tool, failure) is None) or failure.kind == "timeout"

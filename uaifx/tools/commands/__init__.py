@@ -1,14 +1,17 @@
 """Command tools: one definition for the implementation, a typed client and the model."""
 
+from .._tool import Tool
 from ._call import Call, CallOptions, Running
-from ._client import CommandClient, client
 from ._collector import COLLECT_LIMIT, Captured, Collected, Sink
 from ._command import Command, command
-from ._definition import Definition, definition
-from ._errors import DefinitionMismatch, ToolRuntimeError
+from ._declaration import DefinitionMismatch, ToolRuntimeError
+from ._definition import CommandClient, Definition, client, definition
 from ._pipe import PipeReader, PipeWriter, pipe
 from ._serving import declared_error
 from ._streams import Input, Output, Stdio
+
+Tool.definition = staticmethod(definition)
+Tool.client = staticmethod(client)
 
 __all__ = [
     "COLLECT_LIMIT",

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast
+from typing import Any, Generic, TypedDict, Unpack, cast
 
 import trio
 from trio.abc import ReceiveStream
@@ -12,16 +12,13 @@ from uaifx.effect import Env, open_plain_nursery
 from uaifx.llm import Failure, JsonObject, ToolResult
 
 from .._handles import Handle, Handles, check_unused
-from .._permissions import Card
+from .._policy._permissions import Card
 from .._toolkit import Toolkit
 from ..schema import SchemaMismatch
 from ._collector import COLLECT_LIMIT, Captured, Collected, Sink, drain
-from ._errors import ToolRuntimeError
+from ._declaration import Declaration, ToolRuntimeError
 from ._pipe import PipeWriter, holding, pipe
 from ._streams import Input, Output
-
-if TYPE_CHECKING:
-    from ._command import Command
 
 A = TypeVar("A", covariant=True)
 E = TypeVar("E", covariant=True, default=Exception)
@@ -86,7 +83,7 @@ class Call(Generic[A, E]):
 
     def __init__(
         self,
-        command: "Command[..., Any, Any]",
+        command: Declaration,
         toolkit: Toolkit[Any],
         name: str,
         env: Env[Any],

@@ -9,7 +9,7 @@ import trio
 from trio.abc import ReceiveStream, SendStream
 from typing_extensions import TypeVar
 
-from ._errors import ToolRuntimeError
+from ._declaration import ToolRuntimeError
 
 A = TypeVar("A", covariant=True)
 E = TypeVar("E", covariant=True, default=Exception)

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Awaitable, Callable
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Generic,
@@ -17,18 +16,17 @@ from typing import (
 import attrs
 from typing_extensions import TypeForm, TypeVar
 
-from uaifx.effect import signature_of
+from uaifx.effect._requirements import signature_of
 from uaifx.llm import ToolCall
 
 from .._context import ToolContext
-from .._tool import LocalTool, ToolOptions
-from ..schema import Codec, Signature, codec_for, describe
-from ._errors import DeclaredErrors
+from .._tool import LocalTool
+from ..schema import describe
+from ..schema._codec import result_codec
+from ._call import Call
+from ._declaration import Declaration, DeclaredErrors
 from ._serving import tool_for
 from ._streams import Stdio
-
-if TYPE_CHECKING:
-    from ._call import Call
 
 Args = ParamSpec("Args")
 A = TypeVar("A")
@@ -39,19 +37,8 @@ MODEL_OUTPUT_LIMIT = 16 * 2**10
 
 
 @attrs.frozen(eq=False, repr=False)
-class Command(Generic[Args, A, E]):
+class Command(Declaration, Generic[Args, A, E]):
     """Made by `@command`. On a client it is a function that gives a `Call`."""
-
-    stub: Callable[..., object]
-    signature: Signature
-    parameters: inspect.Signature
-    """Without `self`."""
-    result: Codec[A]
-    errors: DeclaredErrors
-    takes_stdin: bool
-    outputs: tuple[str, ...]
-    output_limit: int
-    options: ToolOptions
 
     def __repr__(self) -> str:
         return f"<command {self.stub.__qualname__}>"
@@ -59,10 +46,10 @@ class Command(Generic[Args, A, E]):
     @overload
     def __get__(self, instance: None, owner: type, /) -> Self: ...
     @overload
-    def __get__(self, instance: object, owner: type, /) -> "Callable[Args, Call[A, E]]": ...
+    def __get__(self, instance: object, owner: type, /) -> Callable[Args, Call[A, E]]: ...
     def __get__(self, instance: object, owner: type, /) -> object:
         if instance is not None:
-            raise TypeError(f"{self!r} is only a declaration. Call it through Tool.client(...).")
+            raise TypeError(f"{self!r} is only a declaration. Call it through client(...).")
         return self
 
     def handler(
@@ -109,7 +96,7 @@ def command(
             stub,
             signature,
             inspect.Signature(parameters[1:]),
-            codec_for(signature.returns),
+            result_codec(signature.returns),
             DeclaredErrors(errors),
             stdin,
             ("stdout",) * stdout + ("stderr",) * stderr,

@@ -8,26 +8,25 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from inspect import Parameter
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, TypeVar, cast
+from typing import Any, NotRequired, TypedDict, TypeVar, cast
 
 import trio
 
-from uaifx.effect import Requirements, leaves
+from uaifx.effect import Requirements
+from uaifx.effect._nursery import leaves
 from uaifx.llm import Failure, Json
 
-from .._context import ToolContext, context_services
+from .._context import CalledTool, ToolContext, context_services
 from .._errors import ToolFailure
 from .._output import MAX_OUTPUT_BYTES, MAX_REASON_CHARS
 from .._tool import LocalTool, Tool
-from ..schema import codec_for, describe, why_unfit
+from ..schema import describe
+from ..schema._codec import result_codec
+from ..schema._fit import why_unfit
 from ._collector import Capture, at_word_ends
-from ._errors import DefinitionMismatch
+from ._declaration import Declaration, DefinitionMismatch
 from ._pipe import holding
 from ._streams import Input, Output, Stdio, Undeclared
-
-if TYPE_CHECKING:
-    from ._command import Command
-    from ._definition import Definition
 
 H = TypeVar("H", Input, Output)
 
@@ -36,13 +35,13 @@ _ROOM_FOR_NOTES = 200
 
 
 class Served:
-    """The `handler` of a command's tool. `implement` sets `definition` on a copy."""
+    """The `handler` of a command's tool. `implement` fills in the rest on a copy."""
 
-    definition: "Definition[Any] | None" = None
+    implements: tuple[str, str] | None = None
+    """The names of the definition and of the command in it."""
+    version = ""
 
-    def __init__(
-        self, command: "Command[..., Any, Any]", function: Callable[..., Awaitable[Any]]
-    ) -> None:
+    def __init__(self, command: Declaration, function: Callable[..., Awaitable[Any]]) -> None:
         functools.update_wrapper(self, command.stub)
         self.command = command
         self.function = function
@@ -99,9 +98,7 @@ class Served:
         return Stdio(stdin, output("stdout"), output("stderr"))
 
 
-def tool_for(
-    command: "Command[..., Any, Any]", function: Callable[..., Awaitable[Any]]
-) -> LocalTool[Any]:
+def tool_for(command: Declaration, function: Callable[..., Awaitable[Any]]) -> LocalTool[Any]:
     services = _check_handler(command, function)
     output, description = command.signature.returns, command.signature.description
     if command.outputs:
@@ -121,7 +118,7 @@ def tool_for(
     return Tool.make(command.signature.name, Served(command, function), **options)
 
 
-def declared_error(tool: LocalTool[Any], failure: Failure) -> Exception | None:
+def declared_error(tool: CalledTool, failure: Failure) -> Exception | None:
     """For middleware: the declared error in a command's `failure`, if it holds one."""
     served = tool.handler
     return served.command.errors.carried_by(failure) if isinstance(served, Served) else None
@@ -132,9 +129,7 @@ def check_fit(problem: str, given: Json, wanted: Json, where: str) -> None:
         raise DefinitionMismatch(f"{problem}: {misfit}.")
 
 
-def _check_handler(
-    command: "Command[..., Any, Any]", function: Callable[..., object]
-) -> Requirements:
+def _check_handler(command: Declaration, function: Callable[..., object]) -> Requirements:
     problem = f"The handler does not fit {command.stub.__qualname__}"
     services = context_services(function, command.signature.name)
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
@@ -144,7 +139,7 @@ def _check_handler(
         shape = ", ".join(["ctx: ToolContext[...]", "io: Stdio", *names])
         raise DefinitionMismatch(f"{problem}: it must be async def {own.name}({shape}).")
     check_fit(problem, wanted.arguments.schema, own.arguments.schema, "arguments")
-    check_fit(problem, codec_for(own.returns).schema, command.result.schema, "result")
+    check_fit(problem, result_codec(own.returns).schema, command.result.schema, "result")
     return services
 
 

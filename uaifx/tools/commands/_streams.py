@@ -40,7 +40,8 @@ class Input(_StreamHandle, ReceiveStream):
         self.consumed = True
         try:
             size = PIPE_BYTES if max_bytes is None else max_bytes
-            return bytes(await self._stream.receive_some(size))
+            with self.busy():
+                return bytes(await self._stream.receive_some(size))
         except trio.BrokenResourceError:
             self.broke = True
             raise
@@ -83,7 +84,8 @@ class Output(_StreamHandle, SendStream):
             return await trio.lowlevel.checkpoint()
         self._claim()
         try:
-            await self._stream.send_all(data)
+            with self.busy():
+                await self._stream.send_all(data)
         except trio.BrokenResourceError:
             self.broke = True
             raise

@@ -1,5 +1,6 @@
 """`bash`, as a command tool."""
 
+import math
 from typing import Protocol
 
 import attrs
@@ -21,9 +22,10 @@ class Exit:
 
 
 class Bash(Protocol):
-    """The commands of `bash`, as `Tool.client(bash_definition, ...)` offers them."""
+    """The commands of `bash`, as `client(bash_definition, ...)` offers them."""
 
-    @command(stdout=True, stderr=True, errors=TimedOut | Refused)
+    # The shell has a time limit of its own.
+    @command(stdout=True, stderr=True, errors=TimedOut | Refused, timeout=math.inf)
     def run(self, script: str, cwd: str = ".", timeout: float | None = None) -> Exit:
         """Run a bash script, and give its exit code, stdout and stderr.
 

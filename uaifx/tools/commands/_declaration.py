@@ -1,8 +1,8 @@
-"""How a command fails, and how a declared error crosses middleware as text."""
+"""What a command declares, and how a declared error crosses middleware as text."""
 
 import inspect
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import is_dataclass
 from typing import Any, Generic
@@ -12,7 +12,8 @@ from typing_extensions import TypeVar
 
 from uaifx.llm import Failure, FailureKind, decode_json, encode_json
 
-from ..schema import Codec, codec_for
+from .._tool import ToolOptions
+from ..schema import Codec, Signature, codec_for
 
 E = TypeVar("E", covariant=True, default=Exception)
 
@@ -68,6 +69,22 @@ class DeclaredErrors:
                 fields = decode_json(text)
                 return typing.cast(Exception, codec.decode(fields) if codec else cls(fields))
         return self.first_of([failure.exception]) if failure.exception else None
+
+
+@attrs.frozen(eq=False, repr=False)
+class Declaration:
+    """What both ends of a command go by."""
+
+    stub: Callable[..., object]
+    signature: Signature
+    parameters: inspect.Signature
+    """Without `self`."""
+    result: Codec[Any]
+    errors: DeclaredErrors
+    takes_stdin: bool
+    outputs: tuple[str, ...]
+    output_limit: int
+    options: ToolOptions
 
 
 def _codec_of(cls: Any) -> Codec[Any] | None:

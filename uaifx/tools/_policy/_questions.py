@@ -12,10 +12,9 @@ import trio
 from uaifx.effect import Policy
 from uaifx.llm import Json, JsonObject, ToolCall
 
-from ._errors import ToolValidationError
-from ._output import ANY_VALUE
-from ._patterns import is_predicate
-from .schema import SchemaMismatch, codec_from_schema
+from .._errors import ToolValidationError
+from .._output import ANY_VALUE
+from ..schema import SchemaMismatch, codec_from_schema
 
 
 @attrs.frozen
@@ -35,6 +34,7 @@ class Question:
     call: ToolCall
     answer_schema: JsonObject | None = attrs.field(default=None, hash=False, repr=False)
     nonce: str = attrs.field(factory=lambda: os.urandom(8).hex(), repr=False)
+    defaults: JsonObject = attrs.field(factory=dict, kw_only=True, hash=False, repr=False)
 
     @property
     def id(self) -> str:
@@ -123,14 +123,3 @@ class Approver(Policy):
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.channel, trio.abc.SendChannel):
             raise TypeError("An Approver takes the sending end of trio.open_memory_channel(0).")
-
-
-@attrs.frozen
-class RequireApproval(Policy):
-    """Policy: calls for which `predicate` is true need approval, whichever tool they go to."""
-
-    predicate: Callable[[ToolCall], bool]
-
-    def __attrs_post_init__(self) -> None:
-        if not is_predicate(self.predicate):
-            raise TypeError("RequireApproval takes a sync function of a ToolCall.")

@@ -35,6 +35,8 @@ class Suspension:
     """Fingerprints of the forms of this call that were approved."""
     pinned: Mapping[str, JsonObject] = attrs.Factory(dict)
     """The arguments that were asked about, by the fingerprint of the call as it was written."""
+    key: str | None = None
+    """The call's idempotency key. The first release saved none."""
 
     @property
     def questions(self) -> tuple[Question, ...]:
@@ -57,6 +59,7 @@ class Suspension:
                 else Work(tuple(map(_question, work["questions"])), work["state"]),
                 tuple(data["approved"]),
                 dict(data["pinned"]),
+                data.get("key"),
             )
         except (KeyError, TypeError, ValueError) as error:
             raise StorageError(f"The pending call {result.call_id} is damaged: {error}") from None
@@ -68,11 +71,13 @@ class Suspension:
             "work": work and {"questions": [*map(_json, work.questions)], "state": work.state},
             "approved": [*self.approved],
             "pinned": dict(self.pinned),
+            "key": self.key,
         }
 
 
 def _question(data: JsonObject) -> Question:
-    return Question(data["kind"], ToolCall(**data["call"]), data["answer_schema"], data["nonce"])
+    call, defaults = ToolCall(**data["call"]), data.get("defaults", {})
+    return Question(data["kind"], call, data["answer_schema"], data["nonce"], defaults=defaults)
 
 
 def _json(question: Question) -> JsonObject:
@@ -82,7 +87,7 @@ def _json(question: Question) -> JsonObject:
         "call": {"id": call.id, "name": call.name, "input": call.input},
         "answer_schema": question.answer_schema,
         "nonce": question.nonce,
-    }
+    } | ({"defaults": question.defaults} if question.defaults else {})
 
 
 def questions_in(results: Iterable[ToolResult]) -> tuple[Question, ...]:

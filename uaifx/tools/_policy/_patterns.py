@@ -7,7 +7,7 @@ allow rule needs all of them to match and a deny rule any, so doubt always ends 
 import inspect
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -50,6 +50,15 @@ def is_predicate(function: object) -> bool:
     )
 
 
+def holds(predicate: Callable[[Any], object], subject: object) -> bool:
+    verdict = predicate(subject)
+    if inspect.isawaitable(verdict) or isinstance(verdict, Iterator):  # either is always true
+        if inspect.iscoroutine(verdict):
+            verdict.close()
+        raise TypeError(f"{predicate!r} must give True or False, not a {type(verdict).__name__}.")
+    return bool(verdict)
+
+
 def matches(pattern: Pattern, arguments: Json, key: str, *, denying: bool) -> bool:
     """Whether the argument `key`, such as `a.b`, matches. One that is absent matches nothing."""
     verdicts = _verdicts(pattern, arguments, key.split("."), denying)
@@ -58,7 +67,7 @@ def matches(pattern: Pattern, arguments: Json, key: str, *, denying: bool) -> bo
 
 def _verdicts(pattern: Pattern, value: Json, path: list[str], denying: bool) -> Iterator[bool]:
     if callable(pattern) and not path:
-        yield bool(pattern(value))
+        yield holds(pattern, value)
     elif isinstance(value, list):
         if not value:  # tools often read "none given" as "everything"
             yield False

@@ -1,15 +1,15 @@
 """Who may call what: rules on cards, and cards in wallets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 import attrs
 
 from uaifx.effect import Policy
-from uaifx.llm import Json
+from uaifx.llm import Json, ToolCall
 
-from ._handles import Handle
-from ._patterns import Pattern, checked, matches
+from .._handles import Handle
+from ._patterns import Pattern, checked, is_predicate, matches
 
 
 @attrs.frozen
@@ -107,3 +107,14 @@ class Wallet(Policy):
         if any(rule.denying and rule.covers(name, arguments) for rule in rules):
             return False
         return any(all(grant.allows(name, arguments) for grant in line) for line in lineages)
+
+
+@attrs.frozen
+class RequireApproval(Policy):
+    """Policy: calls for which `predicate` is true need approval, whichever tool they go to."""
+
+    predicate: Callable[[ToolCall], bool]
+
+    def __attrs_post_init__(self) -> None:
+        if not is_predicate(self.predicate):
+            raise TypeError("RequireApproval takes a sync function of a ToolCall.")

@@ -1,0 +1,1 @@
+"""How calls are run. `_call.py` has the theory of operation."""

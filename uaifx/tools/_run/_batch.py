@@ -1,0 +1,181 @@
+"""Runs a batch of calls concurrently, and hands their events to the reader."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, final
+
+import attrs
+import trio
+
+from uaifx.effect import Emit, Env, Policy, open_plain_nursery
+from uaifx.llm import Failure, ToolCall, ToolResult
+from uaifx.llm._messages import answering
+
+from .._handles import NO_HANDLES, Handles
+from .._hiding import hiders, hiding, without_secrets
+from .._output import ToolEvent, ToolOutput, ToolProgress
+from .._policy._questions import Answer
+from .._policy._suspension import Suspension
+from .._tool import AnyTool, InteractionTool, LocalTool, SignalTool
+from ..schema import SchemaMismatch
+from ._call import REHEARSAL, CallLife, not_started
+from ._gate import Gate, ToolPolicy, invalid_arguments
+from ._invocation import Invocation, unexpected_error
+from ._step import Step
+
+DEFAULT_CONCURRENCY = 16
+"""How many calls of one turn run at once."""
+
+_CANNOT_WAIT = Failure(
+    "interrupted", "Part of this call has run, and the rest needs an answer that was not given."
+)
+
+
+@final
+class RunScope(Policy):
+    """Marks the turns of one run, among which `cache` shares results.
+
+    `agent` adds one to its environment. A loop of your own can do the same, with
+    `env.with_policy(RunScope())`. Without one, each `Toolkit.run` counts as a run.
+    """
+
+    __slots__ = ()
+
+
+@attrs.frozen
+class Plan:
+    """The arguments of `Toolkit.run`."""
+
+    tools: Mapping[str, AnyTool[Any]]
+    calls: Sequence[ToolCall]
+    concurrency: int = DEFAULT_CONCURRENCY
+    intercept: bool = False
+    earlier: Sequence[ToolResult] | None = None
+    answers: Sequence[Answer] = ()
+    keys: Sequence[str] | None = None
+    handles: Handles = NO_HANDLES
+    from_code: bool = False
+    """Whether it is the one call of `Toolkit.call`, which cannot be suspended."""
+
+
+class Batch:
+    __slots__ = ("_env", "_outer", "_plan", "_policy", "results")
+
+    def __init__(self, env: Env[Any], plan: Plan) -> None:
+        if trio.lowlevel.in_trio_run() and (rehearsal := REHEARSAL.get()):
+            env = rehearsal.added_to(env)
+        marks: list[Any] = env.policies((Step, RunScope))  # type: ignore[arg-type]
+        self._outer: Step | None = next((m for m in reversed(marks) if type(m) is Step), None)
+        """The middleware or handler that makes these calls."""
+        in_a_run = marks and type(marks[-1]) is RunScope
+        self._env = env if in_a_run else env.with_policy(RunScope())
+        self._plan = plan
+        self._policy = ToolPolicy(env)
+        self.results: list[ToolResult] = [*(plan.earlier or map(not_started, plan.calls))]
+
+    async def run(self, emit: Emit[ToolEvent]) -> None:
+        resuming = self._plan.earlier is not None
+        due = [
+            at for at, result in enumerate(self.results) if not resuming or Suspension.of(result)
+        ]
+        queue = iter(due)
+        errors: list[Exception] = []
+
+        async def work() -> None:
+            for position in queue:
+                try:
+                    await self._run_call(position, emit)
+                except Exception as error:  # an observer's, which several calls may meet at once
+                    errors.append(error)
+                    nursery.cancel_scope.cancel()
+                    return
+                await emit(ToolOutput(self.results[position]))
+
+        with self._outer.timer.busy() if self._outer else nullcontext():
+            async with open_plain_nursery() as nursery:
+                for _ in due[: self._plan.concurrency]:
+                    nursery.start_soon(work)
+        if errors:
+            raise errors[0]
+
+    async def _run_call(self, position: int, emit: Emit[ToolEvent]) -> None:
+        plan, policy, call = self._plan, self._policy, self._plan.calls[position]
+        tool = plan.tools.get(call.name)
+        own = tool.middleware if isinstance(tool, LocalTool) else ()
+        key = plan.keys[position] if plan.keys else None
+        parent = self._outer.life if self._outer else None
+        life = CallLife(
+            call, key, self.results, position, parent, policy.observers, not plan.from_code
+        )
+        try:
+            if isinstance(tool, LocalTool) and (tool.takes_context or own or policy.middleware):
+                send, receive = trio.open_memory_channel[object](tool.emit_buffer)
+                async with open_plain_nursery() as nursery:
+                    nursery.start_soon(_forward, receive, call, emit)
+                    with send:
+                        await self._live(life, tool, send)
+            else:
+                await self._live(life, tool, None)
+        finally:
+            life.close()
+        if not life.started and isinstance(result := self.results[position], Failure):
+            for layer in (*(one.middleware for one in policy.middleware), *own):
+                if layer.on_refusal is not None:
+                    layer.on_refusal(hiding(self._env, own), call, result)
+
+    async def _live(
+        self,
+        life: CallLife,
+        tool: AnyTool[Any] | None,
+        progress: trio.MemorySendChannel[object] | None,
+    ) -> None:
+        plan, call = self._plan, life.ref.call
+        gate = Gate(life, self._policy, plan.answers)
+        result: ToolResult
+        if plan.earlier is not None and (refusal := await gate.reopen()):
+            result = refusal
+        elif plan.intercept and isinstance(tool, SignalTool | InteractionTool):
+            result = await _intercept(self._env, life, gate, tool)
+        else:
+            depth = self._outer.depth if self._outer else 0
+            invocation = Invocation(
+                self._env, self._policy, plan.tools, life, gate, depth, progress
+            )
+            result = await invocation.run(call, plan.handles)
+        if isinstance(result, Failure):
+            result = self._final_failure(life, tool, result)
+        await life.end(answering(call.id, call.name, result))
+
+    def _final_failure(self, life: CallLife, tool: AnyTool[Any] | None, result: Failure) -> Failure:
+        if result.kind == "pending" and life.handling:  # resuming would run that handler again
+            return _CANNOT_WAIT
+        if result.kind == "pending" and not life.can_suspend:
+            name = life.ref.call.name
+            return Failure(
+                "denied", f"{name} needs an answer from a person, and there is nobody to ask."
+            )
+        if result.exception is None:
+            return result
+        hide = hiders(hiding(self._env, tool.middleware if isinstance(tool, LocalTool) else ()))
+        return attrs.evolve(result, exception=without_secrets(result.exception, hide))
+
+
+async def _intercept(
+    env: Env[Any], life: CallLife, gate: Gate, tool: SignalTool | InteractionTool
+) -> ToolResult:
+    try:
+        return await gate.intercept(tool, life.ref.call)
+    except Exception as error:  # also from the user's predicate or validator
+        if error is life.halted:
+            raise
+        if isinstance(error, SchemaMismatch):
+            return invalid_arguments(life.ref.call, error)
+        return unexpected_error(env, tool.name, error)
+
+
+async def _forward(
+    progress: trio.MemoryReceiveChannel[object], call: ToolCall, emit: Emit[ToolEvent]
+) -> None:
+    with progress:
+        async for event in progress:
+            await emit(ToolProgress(event, call_id=call.id, name=call.name))
