@@ -9,7 +9,9 @@ from uaifx.effect import Env
 from uaifx.llm import Failure, LanguageModel, Message, Request, from_json, to_json
 from uaifx.tools import Card, LocalTool, Tool, ToolContext, ToolFailure, Toolkit, Wallet
 
-from ._loop import _NO_TOOLS, DEFAULT_MAX_STEPS, AgentEvent, agent, open_questions
+from ._agent import DEFAULT_MAX_STEPS, NO_TOOLS, agent
+from ._events import AgentEvent
+from ._round import open_questions
 
 R = TypeVar("R", default=Never)
 
@@ -19,7 +21,7 @@ _Prompt = Annotated[str, "The whole task. The agent sees nothing else of this co
 def agent_tool(
     name: str,
     request: Request,
-    toolkit: Toolkit[R] = _NO_TOOLS,
+    toolkit: Toolkit[R] = NO_TOOLS,
     *,
     description: str,
     max_steps: int = DEFAULT_MAX_STEPS,
@@ -61,4 +63,6 @@ def agent_tool(
         return state.text
 
     requires = agent(request, toolkit, max_steps=max_steps).requires
-    return Tool.make(name, delegate, description=description, timeout=timeout, requires=requires)
+    return Tool.make(
+        name, delegate, description=description, timeout=timeout, requires=requires, inner=toolkit
+    )

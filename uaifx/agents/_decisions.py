@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import attrs
+
 from uaifx.effect import Env
 from uaifx.llm import (
+    Document,
     Failure,
     Finish,
     ForceTool,
+    Image,
     Message,
     Ok,
     Request,
@@ -16,12 +20,22 @@ from uaifx.llm import (
     ToolResult,
     Turn,
     TurnComplete,
+    user,
 )
+from uaifx.llm._messages import answering, summarised
+from uaifx.structured._generate import DEFAULT_REPAIRS
+from uaifx.structured._shape import Shape, Way, ways_to_ask
 from uaifx.tools import Toolkit, ToolProgress
+from uaifx.tools._run._call import not_started
+from uaifx.tools.schema import SchemaMismatch
 
 from ._budget import Budget
+from ._round import is_pending
 from ._state import Outcome
+from ._text_calls import call_written_in
 
+# Histories hold these words, and they are all that tells a correction from a person's message.
+_REJECTED = "That reply was not accepted:"
 _CUT_SHORT: dict[Finish, Outcome] = {
     "length": "truncated",
     "other": "truncated",
@@ -48,7 +62,8 @@ def request_for_step(
     steps_taken: int,
 ) -> Request:
     choice = _choice(request.tool_choice, steps_taken, toolkit.kinds)
-    return request.evolve(messages=history, tools=toolkit.offered(env), tool_choice=choice)
+    messages, tools = summarised(history), toolkit.offered(env)
+    return request.evolve(messages=messages, tools=tools, tool_choice=choice)
 
 
 def _choice(choice: ToolChoice | None, steps_taken: int, kinds: Kinds) -> ToolChoice | None:
@@ -62,6 +77,89 @@ def outcome_of_turn(turn: Turn) -> Outcome | None:
     """With an outcome the run is over, and the turn's calls, if any, must not run."""
     goes_on = turn.finish == "pause" or bool(turn.tool_calls)
     return _CUT_SHORT.get(turn.finish, None if goes_on else "finished")
+
+
+@attrs.frozen
+class Verdict:
+    """What a turn means for its run. `Verdict()` stands for the start of a run."""
+
+    outcome: Outcome | None = None
+    results: Mapping[int, ToolResult] = attrs.Factory(dict)
+    """By position, those of the calls that must not run. They follow the turn at once."""
+    correction: Message | None = None
+    """Follows the turn in the history, to tell the model what to do instead."""
+    output: Any = None
+    rejections: int = 0
+    """How many turns in a row were no answer."""
+    insists: bool = False
+    """Whether the model has tried to answer, so that its next turn must be the typed answer."""
+
+
+def judge_turn(turn: Turn, kinds: Kinds, shape: Shape | None, before: Verdict) -> Verdict:
+    """`shape` is that of the typed answer, if one is wanted. `before` is the last verdict."""
+    calls, outcome = turn.tool_calls, outcome_of_turn(turn)
+    if outcome not in (None, "finished"):
+        return Verdict(outcome, dict(enumerate(map(not_started, calls))))
+    answers = {at: call for at, call in enumerate(calls) if shape and call.name == shape.name}
+    if len(answers) < len(calls):
+        early = Failure("cancelled", "Wait for the results of your other calls, then answer.")
+        return Verdict(results=_each(answers, early))
+    if outcome is None and not calls:  # the provider paused the turn
+        return Verdict(rejections=before.rejections, insists=before.insists)
+    problem = None
+    if shape is not None:
+        try:
+            output = shape.value_in(turn)
+        except SchemaMismatch as mismatch:
+            way: Way = "offered tool" if kinds or calls else "native"
+            problem = f"{mismatch}. {shape.advice(way)}"
+        else:
+            return Verdict("finished", _each(answers, Ok("Received.")), output=output)
+    if not calls and kinds and (name := call_written_in(turn.text, kinds)):
+        advice = "Make a real tool call instead, or answer in plain words."
+        return _rejected(f"it calls {name} in its text, so nothing ran. {advice}", before)
+    if problem is not None:
+        return _rejected(problem, before, answers, insists=bool(calls or turn.text.strip()))
+    if turn.text.strip() or any(isinstance(p, Image | Document) for p in turn.message.parts):
+        return Verdict("finished")
+    return _rejected("it was empty. Give your answer now.", before)
+
+
+def _rejected(
+    problem: str,
+    before: Verdict,
+    answers: Mapping[int, ToolCall] | None = None,
+    *,
+    insists: bool = False,
+) -> Verdict:
+    words, rejections = f"{_REJECTED} {problem}", before.rejections + 1
+    results = _each(answers or {}, Failure("input_validation_error", words))
+    if rejections > DEFAULT_REPAIRS:
+        return Verdict("no_answer", results)
+    correction = None if results else user(words)
+    return Verdict(None, results, correction, rejections=rejections, insists=insists)
+
+
+def _each(calls: Mapping[int, ToolCall], result: ToolResult) -> dict[int, ToolResult]:
+    return {at: answering(call.id, call.name, result) for at, call in calls.items()}
+
+
+def is_correction(message: Message) -> bool:
+    return message.role == "user" and message.text.startswith(_REJECTED)
+
+
+def phrasings(request: Request, shape: Shape | None, last: Verdict) -> list[Request]:
+    """How to ask for the next turn. Take the first that raises no `UnsupportedError`."""
+    if shape is None:
+        return [request]
+    if request.tool_choice == "none":
+        request = request.evolve(tools=None, tool_choice=None)
+    ways = ways_to_ask(request, "auto")
+    if any(not tool.provider for tool in request.tools):
+        # A native schema keeps many models from calling tools, and some servers refuse the pair.
+        offered = shape.phrased(request, "offered tool")
+        return [offered.evolve(tool_choice=ForceTool(shape.name))] * last.insists + [offered]
+    return [shape.phrased(request, way) for way in ways]
 
 
 def signalled(
@@ -86,18 +184,3 @@ def turn_within(event: object) -> Turn | None:
     while isinstance(event, ToolProgress):
         event = event.event
     return event.turn if isinstance(event, TurnComplete) else None
-
-
-def suspended_round(
-    history: Sequence[Message],
-) -> tuple[tuple[ToolCall, ...], tuple[ToolResult, ...]] | None:
-    """The calls and results that a history ends in, if some of them are pending."""
-    if len(history) < 2:
-        return None
-    calls, results = history[-2].tool_calls, history[-1].tool_results
-    paired = [call.id for call in calls] == [result.call_id for result in results]
-    return (calls, results) if paired and any(map(is_pending, results)) else None
-
-
-def is_pending(result: ToolResult) -> bool:
-    return isinstance(result, Failure) and result.kind == "pending"

@@ -1,243 +1,286 @@
-"""The agent loop: ask the model, run its calls, and ask again."""
+"""The agent loop: ask the model, run its calls, and ask again.
+
+What a turn means is decided in `_decisions`, and each change to the state goes through a
+`Recorder`. With a journal, `commit` makes the changes durable before the reader is told of them.
+"""
 
 import math
-from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import asynccontextmanager
-from typing import Any, Never, TypeAlias
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import attrs
 import trio
-from typing_extensions import TypeVar
 
-from uaifx.effect import Emit, Env, Events, Requirements, Stream, open_producer, service
+from uaifx.effect import Emit, Env, service
 from uaifx.llm import (
-    IncompleteError,
+    ContextLengthError,
     LanguageModel,
     Message,
-    ModelEvent,
     OverBudgetError,
     Request,
-    ToolCall,
     ToolResult,
     Turn,
     TurnComplete,
+    UnsupportedError,
     user,
 )
+from uaifx.llm._language_model import bill_payers
+from uaifx.llm._relay import Relay
 from uaifx.llm._turn import bill_of
-from uaifx.tools import (
-    DEFAULT_CONCURRENCY,
-    Answer,
-    Question,
-    ToolEvent,
-    Toolkit,
-    ToolOutput,
-    check_answers,
-    not_started,
-    questions_in,
-)
+from uaifx.structured._partial import PartialAnswer
+from uaifx.structured._shape import Shape
+from uaifx.tools import Approver, Toolkit, ToolOutput
+from uaifx.tools._run._call import not_started
 
-from ._budget import Budget
+from ._compaction import MAX_REFUSALS, Window, summarise
 from ._decisions import (
+    Verdict,
     any_spent,
     budgets_of,
-    is_pending,
+    judge_turn,
     outcome_of_calls,
-    outcome_of_turn,
+    phrasings,
     request_for_step,
     signalled,
-    suspended_round,
-    turn_within,
 )
+from ._events import AgentEvent, AnswerReceived, Compacted, MessageReceived, TurnRejected
+from ._opening import SpentAnswers
+from ._recorder import Recorder, WriteAhead
+from ._round import Slot, blank_resumption
 from ._state import AgentState, Signal
 
-R = TypeVar("R", default=Never)
-
-
-@attrs.frozen
-class MessageReceived:
-    """A message from the run's `inbox` has joined the history."""
-
-    message: Message
-
-
-AgentEvent: TypeAlias = ModelEvent | ToolEvent | MessageReceived
-
-DEFAULT_MAX_STEPS = 25
-
-_NEEDS_MODEL = Requirements([LanguageModel], "agent")
-_NO_TOOLS = Toolkit.make()
 _MAX_MESSAGES_PER_TURN = 100
 
 
-def agent(
-    request: Request,
-    toolkit: Toolkit[R] = _NO_TOOLS,
-    *,
-    max_steps: int = DEFAULT_MAX_STEPS,
-    concurrency: int = DEFAULT_CONCURRENCY,
-    answers: Iterable[Answer] = (),
-    inbox: "trio.MemoryReceiveChannel[str] | trio.MemoryReceiveChannel[Message] | None" = None,
-) -> Stream[AgentEvent, R | LanguageModel, AgentState]:
-    """A run of at most `max_steps` model turns, with up to `concurrency` tool calls at once.
+@attrs.frozen
+class Task:
+    """The arguments of `agent` that hold for the whole run."""
 
-    If the request's messages end in pending calls, the run resumes them with `answers`; then
-    `max_steps` may be 0. User messages that wait in `inbox` join the history between turns.
-
-    Leaving the block or cancelling it stops the model and the tools, and `state.history` can
-    still be sent. A cancelled read loses nothing, so each read may have its own timeout.
-    """
-    if not isinstance(request, Request):
-        raise TypeError("agent takes a Request first, as in agent(Request(model, prompt=...)).")
-    if isinstance(inbox, trio.abc.SendChannel):
-        raise TypeError("inbox= takes the receiving end of trio.open_memory_channel(...).")
-    if not isinstance(toolkit, Toolkit):
-        raise TypeError("agent takes a Toolkit, as in agent(request, Toolkit.make(my_tool)).")
-    if max_steps is None or concurrency is None:
-        raise TypeError("max_steps and concurrency are always limited. Give a number, not None.")
-    suspended = suspended_round(request.messages)
-    if max_steps < (0 if suspended else 1) or concurrency < 1:
-        raise ValueError("max_steps and concurrency must be at least 1.")
-    if request.tools and request.tools != toolkit.descriptors():
-        raise ValueError("request.tools differs from the toolkit. Leave tools= out of the request.")
-    if given := tuple(answers):
-        check_answers(suspended[1] if suspended else (), given)
-
-    @asynccontextmanager
-    async def open_run(env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
-        state = AgentState(list(request.messages))
-        run = _Run(env, request, toolkit, max_steps, concurrency, given, inbox, state)
-        try:
-            async with open_producer(run.produce, state) as events:
-                yield events
-        finally:
-            state.outcome = state.outcome or "cancelled"
-
-    return Stream(toolkit.requires | _NEEDS_MODEL, open_run)
-
-
-def open_questions(history: Sequence[Message]) -> tuple[Question, ...]:
-    """What a suspended run waits for. Pass the answers to `agent(..., answers=)`."""
-    suspended = suspended_round(history)
-    return questions_in(suspended[1]) if suspended else ()
-
-
-@attrs.define(eq=False)
-class _Run:
-    env: Env[Any]
     request: Request
     toolkit: Toolkit[Any]
     max_steps: int
     concurrency: int
-    answers: tuple[Answer, ...]
+    shape: Shape | None
     inbox: trio.MemoryReceiveChannel[Any] | None
-    state: AgentState
+
+
+@attrs.define(eq=False)
+class Loop:
+    task: Task
+    env: Env[Any]
+    tools_env: Env[Any]
+    record: Recorder
+    stop: trio.CancelScope
+    """The journal cancels it, to end the run with no error."""
+    spent_answers: SpentAnswers | None
+    window: Window | None
+    unannounced: dict[Slot, None]
+    """The calls whose `ToolOutput` the reader is still owed, in order."""
+    verdict: Verdict = attrs.Factory(Verdict)
     resumed: bool = False
-    unannounced: set[str] = attrs.Factory(set)
-    """The ids of the calls whose `ToolOutput` the reader is still owed."""
+
+    @property
+    def state(self) -> AgentState:
+        return self.record.state
 
     async def produce(self, emit: Emit[AgentEvent]) -> None:
         state, budgets = self.state, budgets_of(self.env)
         deadline = min((budget.deadline() for budget in budgets), default=math.inf)
         try:
-            with trio.move_on_at(deadline) as time:
-                if suspended := suspended_round(self.request.messages):
-                    await self._resume(emit, *suspended)
+            with self.stop, trio.move_on_at(deadline) as time:
+                if state.outcome is None and state._slots:
+                    await self._resume(emit)
                 while state.outcome is None and not (time.cancel_called or any_spent(budgets)):
-                    await self._step(emit, budgets)
-            state.outcome = state.outcome or "over_budget"
-            for result in state._results:
-                if result.call_id in self.unannounced:
-                    await emit(ToolOutput(result))
+                    await self._step(emit)
+            self.record.settle_all()
+            if self.stop.cancel_called or self.unannounced:
+                await self.record.commit()
+            stopped = self.stop.cancel_called
+            state.outcome = state.outcome or ("cancelled" if stopped else "over_budget")
+            await self._announce(emit, [*self.unannounced])
         except Exception as error:
-            state.outcome, state.error = "failed", error
+            state.outcome, state.error, state.output = "failed", error, None
             raise
 
-    async def _resume(
-        self, emit: Emit[AgentEvent], calls: Sequence[ToolCall], earlier: Sequence[ToolResult]
-    ) -> None:
-        self.resumed = True
-        self.unannounced = {result.call_id for result in earlier if is_pending(result)}
-        await self._run_calls(emit, calls, earlier)
+    async def _resume(self, emit: Emit[AgentEvent]) -> None:
+        slots, self.resumed = self.state._slots, True
+        for slot in slots:
+            if not (slot.settled or slot.due):  # it was running when its process died
+                self.record.result(slot, slot.result)
+            waits = slot.questions and not slot.answers and not self.env.policies(Approver)
+            slot.may_start = slot.due and not waits
+        for answer in [answer for slot in slots for answer in slot.answers]:
+            await emit(AnswerReceived(answer))
+        async with self.spent_answers.spending(slots) if self.spent_answers else nullcontext():
+            await self._run_calls(emit)
 
-    async def _step(self, emit: Emit[AgentEvent], budgets: Sequence[Budget]) -> None:
-        state = self.state
+    async def _step(self, emit: Emit[AgentEvent]) -> None:
+        state, task = self.state, self.task
+        if state.steps >= task.max_steps:
+            state.outcome = "step_limit"
+            return
         await self._take_messages(emit)
         try:
-            turn = await self._ask_model(emit)
+            turn = await self._next_turn(emit)
         except OverBudgetError:
             state.outcome = "over_budget"
             return
         # A turn that the reader left half-way is not history, however fast the rest arrived.
         await emit.flush()
-        calls = turn.tool_calls
-        state._record_turn(turn, [not_started(call) for call in calls])
-        self.unannounced = {call.id for call in calls}
-        state.outcome = outcome_of_turn(turn)
+        verdict = self.verdict = judge_turn(turn, task.toolkit.kinds, task.shape, self.verdict)
+        self.record.turn(turn, verdict)
+        self.unannounced = dict.fromkeys(state._slots)
+        await self.record.commit()
         await emit(TurnComplete(turn))
+        if verdict.correction is not None:
+            await emit(TurnRejected(verdict.correction))
         if state.outcome is None:
-            await self._run_calls(emit, calls)
+            await self._run_calls(emit)
         elif state.outcome == "finished" and self._has_mail():
-            may_go_on = state.steps < self.max_steps and not any_spent(budgets)
-            state.outcome = None if may_go_on else "finished"
+            await self._announce(emit, state._slots)
+            if state.steps < task.max_steps and not any_spent(budgets_of(self.env)):
+                state.outcome = state.output = None
 
-    async def _ask_model(self, emit: Emit[AgentEvent]) -> Turn:
-        steps = self.state.steps + self.resumed
-        request = request_for_step(self.request, self.toolkit, self.env, self.state.history, steps)
-        async with service(self.env, LanguageModel).stream(request) as events:
-            async for event in events:
-                if isinstance(event, TurnComplete):
-                    return event.turn
-                await emit.buffered(event)
-        raise IncompleteError("The model's events ended before its turn did.")
+    async def _next_turn(self, emit: Emit[AgentEvent]) -> Turn:
+        """Ask the model. With `Compaction`, first make room, and more if it is refused."""
+        refusal, window, relay = None, self.window, self._relay(emit)
+        for _ in range(MAX_REFUSALS):
+            requests = self._requests()
+            if window and (plan := window.plan(requests[0], self.state.history)):
+                summary = await summarise(self.env, self.task.request, window, plan, self._count)
+                self.record.message(summary)
+                await self.record.commit()
+                await emit(Compacted(summary))
+                requests = self._requests()
+            elif refusal is not None:
+                break
+            try:
+                turn = await self._ask_model(relay, requests)
+            except ContextLengthError as error:
+                if window is None:
+                    raise
+                relay.start_over(error)
+                window.refused(requests[0])
+                refusal = error
+            else:
+                if window:
+                    window.answered(requests[0], turn)
+                return turn
+        assert refusal is not None
+        raise refusal
 
-    async def _run_calls(
-        self,
-        emit: Emit[AgentEvent],
-        calls: Sequence[ToolCall],
-        earlier: Sequence[ToolResult] | None = None,
-    ) -> None:
-        state, kinds = self.state, self.toolkit.kinds
-        batch = self.toolkit.run(
-            calls,
-            concurrency=self.concurrency,
-            intercept=True,
-            earlier=earlier,
-            answers=self.answers if earlier else (),
-        )
-        async with batch.open(self.env) as running:
-            state._follow(running.state, replacing_last=earlier is not None)
-            async for event in running:
-                if turn := turn_within(event):
-                    state._tally.add(bill_of(turn))
-                if not isinstance(event, ToolOutput):
-                    await emit(event)
-                    continue
-                # Waiting for the reader matters only if it holds back a call that has not begun.
-                await emit.buffered(event)
-                self.unannounced.discard(event.result.call_id)
-                if len(calls) > self.concurrency:
-                    await emit.flush()
+    def _requests(self) -> list[Request]:
+        task, steps = self.task, self.state.steps + self.resumed
+        request = request_for_step(task.request, task.toolkit, self.env, self.state.history, steps)
+        return phrasings(request, task.shape, self.verdict)
+
+    def _count(self, turn: Turn) -> None:
+        self.record.used(bill_of(turn))
+        bill_payers(self.env, turn)
+
+    async def _ask_model(self, relay: Relay, requests: Sequence[Request]) -> Turn:
+        try:
+            turn = await relay.ask(service(self.env, LanguageModel).stream(requests[0]))
+        except UnsupportedError:  # nothing was sent
+            if len(requests) == 1:
+                raise
+            return await self._ask_model(relay, requests[1:])
+        bill_payers(self.env, turn)
+        return turn
+
+    def _relay(self, emit: Emit[AgentEvent]) -> Relay:
+        relay = Relay(emit)
+        if self.record.writer is not None:
+            relay.watchers.append(self.record.writer.show)
+        if (shape := self.task.shape) is not None:
+            partial = PartialAnswer(shape.name, shape.boxed)
+            relay.watchers.append(partial.take)
+            self.state._partial = partial.value
+        return relay
+
+    async def _run_calls(self, emit: Emit[AgentEvent]) -> None:
+        state, slots = self.state, self.state._slots
+        await self._announce(emit, [slot for slot in slots if not slot.due])
+        if due := [slot for slot in slots if slot.due]:
+            await self._run_batch(emit, due)
         await emit.flush()
-        state.signals = tuple(
-            Signal(call.name, self.toolkit[call.name].decode_args(call.input))
-            for call in signalled(calls, running.state, kinds)
+        calls, results = [slot.call for slot in slots], [slot.result for slot in slots]
+        state.signals = signals_of(slots, self.task.toolkit)
+        steps_left = self.task.max_steps - state.steps
+        state.outcome = outcome_of_calls(calls, results, self.task.toolkit.kinds, steps_left)
+
+    async def _run_batch(self, emit: Emit[AgentEvent], slots: Sequence[Slot]) -> None:
+        record, env, concurrency = self.record, self.tools_env, self.task.concurrency
+        resumes = any(slot.resumption for slot in slots)
+        fresh = blank_resumption if resumes else not_started
+        untouched: list[ToolResult] = [slot.resumption or fresh(slot.call) for slot in slots]
+        before = [slot.result for slot in slots]
+        positions: dict[str, list[int]] = {}
+        for at, slot in enumerate(slots):
+            positions.setdefault(slot.call.id, []).append(at)
+        batch = self.task.toolkit.run(
+            [slot.call for slot in slots],
+            concurrency=concurrency,
+            intercept=True,
+            earlier=untouched if resumes else None,
+            answers=[answer for slot in slots for answer in slot.answers],
+            keys=[slot.key for slot in slots],
         )
-        state.outcome = outcome_of_calls(calls, running.state, kinds, self.max_steps - state.steps)
+        if record.writer is not None:
+            env = env.with_policy(WriteAhead(record, slots))
+        results: Sequence[ToolResult] = untouched
+        try:
+            async with batch.open(env) as running:
+                results = running.state
+                async for event in running:
+                    if not isinstance(event, ToolOutput):
+                        await record.progress(event)
+                        await emit(event)
+                        continue
+                    ended = positions[event.result.call_id]
+                    ended.remove(at := next(at for at in ended if results[at] is event.result))
+                    if record.writer is None:  # else `WriteAhead` has recorded it
+                        record.result(slots[at], event.result)
+                    await record.commit()
+                    # Wait for the reader only if that holds back a call that has not begun.
+                    await emit.buffered(event)
+                    self.unannounced.pop(slots[at], None)
+                    if len(slots) > concurrency:
+                        await emit.flush()
+        finally:
+            for at in (at for cut_off in positions.values() for at in cut_off):
+                # An attempt that did nothing says nothing of the one before it.
+                result = before[at] if results[at] == untouched[at] else results[at]
+                if not slots[at].settled or result != slots[at].result:
+                    record.result(slots[at], result)
+
+    async def _announce(self, emit: Emit[AgentEvent], slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            if slot in self.unannounced:
+                del self.unannounced[slot]
+                await emit(ToolOutput(slot.result))
 
     def _has_mail(self) -> bool:
-        if self.inbox is None:
+        if self.task.inbox is None:
             return False
-        queue = self.inbox.statistics()
+        queue = self.task.inbox.statistics()
         return bool(queue.current_buffer_used or queue.tasks_waiting_send)
 
     async def _take_messages(self, emit: Emit[AgentEvent]) -> None:
         # Bounded, or a busy sender would keep the model from ever being asked.
         for _ in range(_MAX_MESSAGES_PER_TURN):
-            if self.inbox is None or not self._has_mail():
+            if self.task.inbox is None or not self._has_mail():
                 return
-            received = self.inbox.receive_nowait()
+            received = self.task.inbox.receive_nowait()
             message = received if isinstance(received, Message) else user(received)
             if message.role != "user":
                 raise TypeError(f"An inbox takes text or user messages, not a {message.role} one.")
-            self.state._record(message)
+            self.record.message(message)
+            await self.record.commit()
             await emit(MessageReceived(message))
+
+
+def signals_of(slots: Sequence[Slot], toolkit: Toolkit[Any]) -> tuple[Signal, ...]:
+    calls = signalled([s.call for s in slots], [s.result for s in slots], toolkit.kinds)
+    return tuple(Signal(call.name, toolkit[call.name].decode_args(call.input)) for call in calls)

@@ -12,6 +12,7 @@ from uaifx.effect import Emit, Env, Events, Policy, Requirements, Stream, open_p
 from ._conversation import Conversation
 from ._errors import IncompleteError
 from ._events import ModelEvent, TurnComplete
+from ._relay import Relay
 from ._request import Request, check_request
 from ._turn import Turn, bill_of
 from ._usage import Bill
@@ -48,8 +49,7 @@ class BaseLanguageModel(ABC):
 
     async def generate(self, request: Request) -> Turn:
         """The whole turn. Cancelling it stops the model."""
-        async with self.stream(request) as events:
-            return await complete_turn(events)
+        return await Relay().ask(self.stream(request))
 
 
 @attrs.frozen(eq=False)
@@ -77,13 +77,10 @@ def stream_turn(request: Request) -> Stream[ModelEvent, LanguageModel, Conversat
         conversation = Conversation.empty()
 
         async def produce(emit: Emit[ModelEvent]) -> None:
-            async with service(env, LanguageModel).stream(request) as events:
-                async for event in events:
-                    conversation.mutate(event)
-                    if type(event) is TurnComplete:
-                        bill_payers(env, event.turn)
-                    await emit.buffered(event)
-            conversation.turn  # noqa: B018  # raises if the events ended early
+            relay = Relay(emit, conversation.mutate)
+            turn = await relay.ask(service(env, LanguageModel).stream(request))
+            bill_payers(env, turn)
+            relay.put([TurnComplete(turn)])
 
         return open_producer(produce, conversation)
 

@@ -34,7 +34,7 @@ def from_json(data: Json, kind: TypeForm[T]) -> T:
 
     try:
         value: T = converter.structure(data, kind)  # type: ignore[arg-type]
-    except (cattrs.BaseValidationError, TypeError, ValueError, KeyError, AttributeError) as error:
+    except Exception as error:  # cattrs has no one class for them
         problems = cattrs.transform_error(error, format_exception=_describe)
         raise StorageError(f"Invalid saved data: {'; '.join(problems[:3])[:500]}") from None
     return value

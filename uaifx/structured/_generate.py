@@ -19,11 +19,11 @@ from uaifx.llm import (
     Turn,
     UnsupportedError,
     Usage,
-    complete_turn,
     user,
 )
 from uaifx.llm._language_model import bill_payers
 from uaifx.llm._messages import summarised
+from uaifx.llm._relay import Relay
 from uaifx.llm._request import check_request
 from uaifx.tools.schema import SchemaMismatch
 
@@ -213,8 +213,7 @@ class _Asker:
         while True:
             request = self._shape.phrased(self._request, self._ways[0])
             try:
-                async with service(self._env, LanguageModel).stream(request) as events:
-                    return await complete_turn(events)
+                return await Relay().ask(service(self._env, LanguageModel).stream(request))
             except UnsupportedError:  # nothing was sent
                 if len(self._ways) == 1:
                     raise

@@ -2,7 +2,7 @@
 
 import re
 
-from uaifx.llm import Json, decode_json
+from uaifx.llm import Json, ModelEvent, TextDelta, ToolCallDelta, TurnReset, decode_json
 from uaifx.llm._json import MAX_DEPTH
 
 _CLOSERS = {"{": "}", "[": "]"}
@@ -12,6 +12,33 @@ _OUTSIDE_STRINGS = re.compile(r'[{}\[\],:"]')
 _STRING_BODY = re.compile(
     r'(?:[^"\\]++|\\[^u]|\\u[dD][89abAB]\w\w\\u\w{4}|\\u(?![dD][89abAB])\w{4})*+'
 )
+
+
+class PartialAnswer:
+    """The typed answer in one turn's deltas: the arguments of the tool `name`, or else the text."""
+
+    def __init__(self, name: str, boxed: bool) -> None:
+        self._name = name
+        self._boxed = boxed
+        self._part: tuple[type, int] | None = None
+        self._json = PartialJson()
+
+    def take(self, event: ModelEvent) -> None:
+        if isinstance(event, TurnReset):
+            self._part, self._json = None, PartialJson()
+        elif isinstance(event, ToolCallDelta) and event.name == self._name:
+            self._feed((ToolCallDelta, event.index), event.arguments)
+        elif isinstance(event, TextDelta) and not (self._part and self._part[0] is ToolCallDelta):
+            self._feed((TextDelta, event.index), event.text)
+
+    def value(self) -> Json:
+        value = self._json.value
+        return value.get("value") if self._boxed and isinstance(value, dict) else value
+
+    def _feed(self, part: tuple[type, int], piece: str) -> None:
+        if part != self._part:
+            self._part, self._json = part, PartialJson()
+        self._json.feed(piece)
 
 
 class PartialJson:

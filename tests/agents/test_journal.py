@@ -1,0 +1,223 @@
+"""Runs that are written ahead to a journal, and what the next run makes of one that died."""
+
+import pytest
+
+from tests.agents.bank import EVERYTHING, KIT, Bank, agreeing, paying
+from tests.support.runs import ask, results, roles, run_agent
+from uaifx import (
+    AnswerReceived,
+    ContentFilterError,
+    ContextLengthError,
+    JournalBusy,
+    MessageReceived,
+    OverloadedError,
+    Price,
+    Schedule,
+    StaleAnswer,
+    StorageError,
+    TextDelta,
+    ToolOutput,
+    ToolProgress,
+    Turn,
+    TurnComplete,
+    Usage,
+    agent,
+    assistant,
+    dump_history,
+    user,
+)
+from uaifx.agents import (
+    MemoryJournal,
+    RunEnded,
+    RunStarted,
+    ToolStarted,
+    Transcript,
+    dump_event,
+    entries_for,
+    load_event,
+)
+from uaifx.testing import ScriptedModel
+
+
+async def run(bank, journal, *answers, prompt=None, kit=KIT):
+    request = ask(prompt)
+    options = {"env": bank.env, "journal": journal, "answers": answers}
+    state, bank.events = await run_agent(bank.model, kit, request=request, **options)
+    return state
+
+
+def stored(journal):
+    return Transcript(journal.entries)
+
+
+def replay(entries):
+    transcript = Transcript()
+    return [event for entry in entries for event in transcript.read(entry)]
+
+
+async def test_the_journals_history_goes_before_the_new_prompt():
+    model, journal = ScriptedModel("One.", "Two."), MemoryJournal()
+    await run_agent(model, request=ask("A"), journal=journal)
+    state, _ = await run_agent(model, request=ask("B"), journal=journal)
+    assert [message.text for message in model.requests[1].messages] == ["A", "One.", "B"]
+    assert stored(journal).history == state.history
+    assert (state.usage, stored(journal).usage) == (Usage(1, 1), Usage(2, 2))
+
+
+async def test_all_that_the_reader_is_told_is_stored_first():
+    bank, journal, told = Bank(**EVERYTHING), MemoryJournal(), 0
+    async with agent(ask(), KIT, journal=journal).open(bank.env) as events:
+        assert stored(journal).history == (user("Go."),)
+        async for event in events:
+            inner = event
+            while isinstance(inner, ToolProgress):
+                inner = inner.event
+            if isinstance(inner, TurnComplete | ToolOutput):
+                assert event in replay(journal.entries)
+                told += 1
+    assert told == 12
+    assert stored(journal).history == events.state.history
+    assert stored(journal).usage == events.state.usage == Usage(3, 3)
+
+
+async def test_a_follower_gets_the_conversation_as_events():
+    bank, journal = Bank(paying("a")), MemoryJournal()
+    await run(bank, journal, prompt="Go.")
+    (question,) = stored(journal).questions
+    await run(bank, journal, question.approve())
+    events = replay(journal.entries)
+    assert [type(event) for event in events] == [
+        *(RunStarted, MessageReceived, TurnComplete, ToolOutput, RunEnded),
+        *(RunStarted, AnswerReceived, ToolStarted, ToolOutput, TurnComplete, RunEnded),
+    ]
+    assert events[4] == RunEnded(
+        outcome="suspended", steps=1, usage=Usage(1, 1), questions=(question,)
+    )
+    assert (events[-1].outcome, events[-1].text) == ("finished", "top is done")
+
+
+async def test_a_stale_or_repeated_answer_stores_nothing_and_starts_nothing():
+    bank, journal = Bank(paying("a")), MemoryJournal()
+    await run(bank, journal, prompt="Go.")
+    (question,) = stored(journal).questions
+    await run(bank, journal, question.approve())
+    entries = [*journal.entries]
+    for answer in (question.approve(), question.deny()):
+        with pytest.raises(StaleAnswer, match="answered already"):
+            await run(bank, journal, answer)
+    assert (bank.paid, journal.entries) == (["a"], entries)
+
+
+@pytest.mark.parametrize("repeats_it", [False, True])
+async def test_an_answer_that_was_stored_is_used_after_a_crash(repeats_it):
+    bank, journal = Bank(paying("a")), MemoryJournal()
+    await run(bank, journal, prompt="Go.")
+    (question,) = stored(journal).questions
+    async with agent(ask(None), KIT, journal=journal, answers=[question.approve()]).open(bank.env):
+        journal.crash()
+    assert stored(journal).questions == ()
+    with pytest.raises(StaleAnswer):
+        await run(bank, journal, question.deny())
+    state = await run(bank, journal, *[question.approve()] * repeats_it)
+    assert (state.outcome, bank.paid) == ("finished", ["a"])
+
+
+async def test_a_new_prompt_closes_the_open_questions():
+    bank, journal = Bank(**EVERYTHING), MemoryJournal()
+    await run(bank, journal, prompt="Go.")
+    question = stored(journal).questions[0]
+    state = await run(bank, journal, prompt="Never mind.")
+    closed = {"small": "paid", "a": "cancelled", "age": "cancelled", "boss": "interrupted"}
+    assert (results(state.history), stored(journal).history) == (closed, state.history)
+    with pytest.raises(StaleAnswer):
+        await run(bank, journal, question.approve())
+
+
+async def test_a_second_run_finds_the_journal_busy():
+    bank, journal = Bank(), MemoryJournal()
+    async with agent(ask(), journal=journal).open(bank.env):
+        with pytest.raises(JournalBusy):
+            await run(bank, journal, prompt="Me too.")
+    assert roles(stored(journal).history) == ["user"]
+
+
+async def test_going_on_with_a_finished_journal_gives_its_answer_and_sends_nothing():
+    turn = Turn(
+        assistant("[1]"), usage=Usage(10**6, 0), model="a:b", price=Price(input=2, output=0)
+    )
+    journal = MemoryJournal()
+    await run_agent(ScriptedModel(turn), journal=journal, output=list[int])
+    for entries in (journal.entries, journal.entries[:-1]):  # or it died before it could say so
+        options = {"journal": (again := MemoryJournal(entries)), "output": list[int]}
+        state, events = await run_agent(ScriptedModel(), request=ask(None), **options)
+        assert (state.outcome, state.output, state.cost, events) == ("finished", [1], 2, [])
+        assert again.entries == journal.entries
+
+
+async def test_there_is_nothing_to_go_on_with_in_an_empty_journal():
+    with pytest.raises(ValueError, match="needs a prompt"):
+        await run(Bank(), MemoryJournal())
+
+
+async def test_a_retried_run_stores_its_prompt_once():
+    model, journal = ScriptedModel(OverloadedError("Busy."), "Hi."), MemoryJournal()
+    await agent(ask(), journal=journal).drain().retry(Schedule.fixed(0).take(1)).run(model.env)
+    assert roles(stored(journal).history) == ["user", "assistant"]
+    failed = next(event for event in replay(journal.entries) if isinstance(event, RunEnded))
+    assert (failed.outcome, failed.error_kind, failed.retryable) == ("failed", "overloaded", True)
+
+
+async def test_a_conversation_moves_from_a_history_to_a_journal_and_back():
+    bank = Bank(**EVERYTHING)
+    history = (await bank.run()).history
+    journal = MemoryJournal(entries_for(history))
+    assert stored(journal).history == history
+    await run(bank, journal, *map(agreeing, stored(journal).questions[:3]))
+    last = stored(journal)
+    state = await bank.run(last.history, *map(agreeing, last.questions))
+    assert (state.outcome, sorted(bank.paid[3:])) == ("finished", ["a", "b", "c"])
+
+
+async def test_a_journal_is_not_twice_the_size_of_its_history():
+    bank, journal = Bank(), MemoryJournal()
+    model = ScriptedModel(lambda request: paying(str(len(request.messages)), 1))
+    env = model.env.bind(list).to(bank.paid)
+    state, _ = await run_agent(model, KIT, env=env, journal=journal, max_steps=100)
+    assert sum(map(len, journal.entries)) < 1.2 * len(dump_history(state.history))
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        (b'{"run": "x", "version": 2}', "Upgrade uaifx"),
+        (b'{"began": 7}', "damaged"),
+        (b'{"ended": "well"}', "damaged"),
+        (b'{"what": 1}', "damaged"),
+        (b"[1", "damaged"),
+    ],
+)
+async def test_an_entry_that_cannot_be_read_stops_the_run_before_it_starts(entry, words):
+    with pytest.raises(StorageError, match=words):
+        await run(Bank(), journal := MemoryJournal([entry]), prompt="Go.")
+    assert journal.entries == [entry]
+
+
+def test_a_shown_event_travels_as_bytes():
+    def nested(event):
+        return ToolProgress(ToolProgress(event, call_id="2", name="b"), call_id="1", name="a")
+
+    assert load_event(dump_event(nested(TextDelta("Hi", 1)), repr)) == nested(TextDelta("Hi", 1))
+    assert load_event(dump_event(nested({3}), sorted)) == nested([3])
+
+
+@pytest.mark.parametrize("refusal", [ContextLengthError, ContentFilterError])
+async def test_a_prompt_that_is_refused_does_not_end_the_conversation(refusal):
+    model, journal = ScriptedModel("One.", refusal("No."), "Two."), MemoryJournal()
+    await run_agent(model, request=ask("A"), journal=journal)
+    with pytest.raises(refusal):
+        await run_agent(model, request=ask("Bad"), journal=journal)
+    with pytest.raises(ValueError, match="needs a prompt"):
+        await run_agent(model, request=ask(None), journal=journal)
+    await run_agent(model, request=ask("B"), journal=journal)
+    assert [message.text for message in model.requests[-1].messages] == ["A", "One.", "B"]
+    assert MessageReceived(user("Bad")) in replay(journal.entries)

@@ -1,0 +1,201 @@
+"""`agent`: checks its arguments, and opens and closes each run around the loop."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from typing import Any, Never, TypeAlias, TypedDict, Unpack, overload
+
+import attrs
+import trio
+from typing_extensions import TypeForm, TypeVar
+
+from uaifx.effect import Env, Events, Policy, Requirements, Stream, open_producer
+from uaifx.llm import LanguageModel, Message, Request
+from uaifx.llm._language_model import Payer
+from uaifx.structured._shape import Shape
+from uaifx.tools import DEFAULT_CONCURRENCY, Answer, RunScope, ToolFailure, Toolkit
+
+from ._compaction import Window
+from ._decisions import Verdict, judge_turn
+from ._events import AgentEvent
+from ._journal import Journal
+from ._loop import Loop, Task, signals_of
+from ._opening import (
+    EarlierAttempts,
+    SpentAnswers,
+    from_attempt,
+    from_journal,
+    from_messages,
+    may_have_had_effects,
+)
+from ._round import suspended_round
+from ._state import AgentState
+
+R = TypeVar("R", default=Never)
+T = TypeVar("T")
+
+Inbox: TypeAlias = "trio.MemoryReceiveChannel[str] | trio.MemoryReceiveChannel[Message]"
+
+DEFAULT_MAX_STEPS = 25
+DEFAULT_MAX_DEPTH = 5
+NO_TOOLS = Toolkit.make()
+
+_NEEDS_MODEL = Requirements([LanguageModel], "agent")
+
+
+class _Options(TypedDict, total=False):
+    max_steps: int
+    max_depth: int
+    concurrency: int
+    answers: Iterable[Answer]
+    inbox: "Inbox | None"
+    journal: Journal | None
+
+
+@overload
+def agent(
+    request: Request, toolkit: Toolkit[R] = ..., *, output: TypeForm[T], **options: Unpack[_Options]
+) -> Stream[AgentEvent, R | LanguageModel, AgentState[T]]: ...
+@overload
+def agent(
+    request: Request,
+    toolkit: Toolkit[R] = ...,
+    *,
+    output: dict[str, Any] | None = ...,
+    **options: Unpack[_Options],
+) -> Stream[AgentEvent, R | LanguageModel, AgentState]: ...
+def agent(
+    request: Request,
+    toolkit: Toolkit[Any] = NO_TOOLS,
+    *,
+    output: Any = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    max_depth: int = DEFAULT_MAX_DEPTH,
+    concurrency: int = DEFAULT_CONCURRENCY,
+    answers: Iterable[Answer] = (),
+    inbox: "Inbox | None" = None,
+    journal: Journal | None = None,
+) -> Stream[AgentEvent, Any, AgentState]:
+    """A stream that asks the model, runs its tool calls, and asks again until it answers.
+
+    ```python
+    async with agent(Request(model, prompt="Refund order 7."), toolkit).open(client.env) as run:
+        async for event in run:
+            print(event)
+    print(run.state.outcome, run.state.text)
+    ```
+
+    Leaving the block or cancelling it stops the model and the tools, and `state.history` can
+    still be sent. A cancelled read loses nothing, so each read may have its own timeout.
+
+    Args:
+        request: Leave out `tools=`. A `tool_choice` that forces a call holds for the first turn
+            only, except that `"required"` holds throughout if the toolkit has a signal.
+        toolkit: The tools that the model may call.
+        output: A type or JSON Schema for the answer, which is then in `state.output`.
+        max_steps: The most model turns. The calls of the last one still run. It may be 0 for a
+            run that only resumes calls.
+        max_depth: How deeply sub-agents may nest. That of the outermost run counts.
+        concurrency: The most tool calls of one turn that run at once.
+        answers: For the open questions of the request's messages, or of the journal.
+        inbox: User messages that wait here join the history between turns, up to 100 a turn.
+        journal: Stores the conversation as it happens. Its history goes before the request's
+            messages, and a request with none goes on where the journal stopped.
+
+    Raises:
+        StaleAnswer: An answer fits no open question. With a journal, opening the run raises it.
+        JournalBusy: On opening, if another run is writing to the journal.
+        ModelError: On reading. `AgentState.from_error` gives the state from any error.
+    """
+    if not isinstance(request, Request):
+        raise TypeError("agent takes a Request first, as in agent(Request(model, prompt=...)).")
+    if isinstance(inbox, trio.abc.SendChannel):
+        raise TypeError("inbox= takes the receiving end of trio.open_memory_channel(...).")
+    if not isinstance(toolkit, Toolkit):
+        raise TypeError("agent takes a Toolkit, as in agent(request, Toolkit.make(my_tool)).")
+    if journal is not None and not hasattr(journal, "claim"):
+        raise TypeError("journal= takes a journal, such as store.journal(id).")
+    if max_steps is None or concurrency is None or max_depth is None:
+        raise TypeError("max_depth, max_steps and concurrency are always limited. Give a number.")
+    messages, given = request.messages, tuple(answers)
+    suspended = suspended_round(messages) is not None
+    if max_steps < (0 if suspended or journal is not None else 1) or concurrency < 1:
+        raise ValueError("max_steps and concurrency must be at least 1.")
+    if request.tools and request.tools != toolkit.descriptors():
+        raise ValueError("request.tools differs from the toolkit. Leave tools= out of the request.")
+    if output is not None and request.output_schema is not None:
+        raise ValueError("output= gives the schema. Leave output_schema= out of the request.")
+    if given and (messages or journal is None):
+        from_messages(messages, given)  # raises for an answer that does not fit
+    shape = None if output is None else Shape(output, toolkit)
+    task = Task(request, toolkit, max_steps, concurrency, shape, inbox)
+    attempts = EarlierAttempts()
+
+    @asynccontextmanager
+    async def open_run(env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
+        _check_depth(env)
+        stop, earlier = trio.CancelScope(), attempts.peek(env)
+        async with nullcontext() if journal is None else journal.claim(stop.cancel) as writer:
+            if writer is not None:
+                record = await from_journal(writer, messages, given, earlier)
+            else:
+                record = from_attempt(earlier) if earlier else from_messages(messages, given)
+            state = record.state
+            if state.outcome is not None:
+                _recall(state, task)
+            if earlier is not None:
+                attempts.forget(env, earlier)
+                state.steps, state._tally = earlier.state.steps, earlier.state._tally
+            spent = SpentAnswers.of(messages[-1], env) if given and writer is None else None
+            owed = dict.fromkeys(slot for slot in state._slots if slot.due or not slot.settled)
+            if spent is not None:
+                spent.catch_up(state._slots)
+            tools_env = env.with_policy(Payer(record.used)).with_policy(_Delegation(max_depth))
+            tools_env = tools_env.with_policy(RunScope())
+            loop = Loop(task, env, tools_env, record, stop, spent, Window.of(env, request), owed)
+            try:
+                await record.commit()
+                async with open_producer(loop.produce, state) as events:
+                    yield events
+            except BaseException as error:
+                state._attach_to(error)
+                raise
+            finally:
+                record.end()
+                unfinished = state.outcome in ("failed", "cancelled")
+                if writer is not None or (
+                    unfinished and may_have_had_effects(state, len(messages) - suspended)
+                ):
+                    attempts.keep(env, record, earlier)
+
+    return Stream(toolkit.requires | _NEEDS_MODEL, open_run)
+
+
+def _recall(state: AgentState, task: Task) -> None:
+    """Decode again what a stored run ended with."""
+    state.signals = signals_of(state._slots, task.toolkit)
+    if state.outcome == "finished" and state.turn is not None and task.shape is not None:
+        verdict = judge_turn(state.turn, task.toolkit.kinds, task.shape, Verdict())
+        state.outcome, state.output = verdict.outcome or "no_answer", verdict.output
+
+
+@attrs.define(eq=False)
+class _Delegation(Policy):
+    """Marks the environment of a run's tools. There is one for each run above a sub-agent."""
+
+    max_depth: int
+    exceeded: bool = False
+
+
+def _check_depth(env: Env[Any]) -> None:
+    """Once the limit is hit, the runs above delegate no more. If each of them tried again at
+    every step, the work would grow as `max_steps` to the power of the depth."""
+    if not (above := env.policies(_Delegation)):
+        return
+    limit = above[0].max_depth
+    if len(above) > limit or above[-1].exceeded:
+        for run in above:
+            run.exceeded = True
+        raise ToolFailure(
+            f"The depth limit for sub-agents (max_depth={limit}) was reached, so no more can be "
+            "started. Do the work without delegating."
+        )
