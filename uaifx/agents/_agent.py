@@ -14,7 +14,6 @@ from uaifx.llm._language_model import Payer
 from uaifx.structured._shape import Shape
 from uaifx.tools import DEFAULT_CONCURRENCY, Answer, RunScope, ToolFailure, Toolkit
 
-from ._compaction import Window
 from ._decisions import Verdict, judge_turn
 from ._events import AgentEvent
 from ._journal import Journal
@@ -151,7 +150,7 @@ def agent(
                 spent.catch_up(state._slots)
             tools_env = env.with_policy(Payer(record.used)).with_policy(_Delegation(max_depth))
             tools_env = tools_env.with_policy(RunScope())
-            loop = Loop(task, env, tools_env, record, stop, spent, Window.of(env, request), owed)
+            loop = Loop(task, env, tools_env, record, stop, spent, owed)
             try:
                 await record.commit()
                 async with open_producer(loop.produce, state) as events:

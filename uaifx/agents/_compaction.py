@@ -50,8 +50,6 @@ _FULL = 0.9
 _AFTER_REFUSAL = 0.6
 _LEAST_ROOM = 120
 _LONGEST_SUMMARY = 4096
-MAX_REFUSALS = 6
-"""How often one turn may be refused as too long before the error is raised."""
 
 
 @final

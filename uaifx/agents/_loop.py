@@ -4,6 +4,7 @@ What a turn means is decided in `_decisions`, and each change to the state goes 
 `Recorder`. With a journal, `commit` makes the changes durable before the reader is told of them.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -12,36 +13,28 @@ from typing import Any
 import attrs
 import trio
 
-from uaifx.effect import Emit, Env, service
+from uaifx.effect import Emit, Env
 from uaifx.llm import (
-    ContextLengthError,
-    LanguageModel,
     Message,
     OverBudgetError,
     Request,
     ToolResult,
-    Turn,
     TurnComplete,
-    UnsupportedError,
     user,
 )
-from uaifx.llm._language_model import bill_payers
 from uaifx.llm._relay import Relay
-from uaifx.llm._turn import bill_of
 from uaifx.structured._partial import PartialAnswer
 from uaifx.structured._shape import Shape
 from uaifx.tools import Approver, Toolkit, ToolOutput
 from uaifx.tools._run._call import not_started
 
-from ._compaction import MAX_REFUSALS, Window, summarise
+from ._asking import Asker
 from ._decisions import (
     Verdict,
     any_spent,
     budgets_of,
     judge_turn,
     outcome_of_calls,
-    phrasings,
-    request_for_step,
     signalled,
 )
 from ._events import AgentEvent, AnswerReceived, Compacted, MessageReceived, TurnRejected
@@ -74,7 +67,6 @@ class Loop:
     stop: trio.CancelScope
     """The journal cancels it, to end the run with no error."""
     spent_answers: SpentAnswers | None
-    window: Window | None
     unannounced: dict[Slot, None]
     """The calls whose `ToolOutput` the reader is still owed, in order."""
     verdict: Verdict = attrs.Factory(Verdict)
@@ -85,14 +77,18 @@ class Loop:
         return self.record.state
 
     async def produce(self, emit: Emit[AgentEvent]) -> None:
-        state, budgets = self.state, budgets_of(self.env)
+        state, task, budgets = self.state, self.task, budgets_of(self.env)
+        on_summary = functools.partial(self._add_summary, emit)
+        asker = Asker(
+            self.env, task.request, task.toolkit, task.shape, self.record.used, on_summary
+        )
         deadline = min((budget.deadline() for budget in budgets), default=math.inf)
         try:
             with self.stop, trio.move_on_at(deadline) as time:
                 if state.outcome is None and state._slots:
                     await self._resume(emit)
                 while state.outcome is None and not (time.cancel_called or any_spent(budgets)):
-                    await self._step(emit)
+                    await self._step(emit, asker)
             self.record.settle_all()
             if self.stop.cancel_called or self.unannounced:
                 await self.record.commit()
@@ -115,14 +111,15 @@ class Loop:
         async with self.spent_answers.spending(slots) if self.spent_answers else nullcontext():
             await self._run_calls(emit)
 
-    async def _step(self, emit: Emit[AgentEvent]) -> None:
+    async def _step(self, emit: Emit[AgentEvent], asker: Asker) -> None:
         state, task = self.state, self.task
         if state.steps >= task.max_steps:
             state.outcome = "step_limit"
             return
         await self._take_messages(emit)
         try:
-            turn = await self._next_turn(emit)
+            steps = state.steps + self.resumed
+            turn = await asker.next_turn(self._relay(emit), state.history, steps, self.verdict)
         except OverBudgetError:
             state.outcome = "over_budget"
             return
@@ -142,52 +139,10 @@ class Loop:
             if state.steps < task.max_steps and not any_spent(budgets_of(self.env)):
                 state.outcome = state.output = None
 
-    async def _next_turn(self, emit: Emit[AgentEvent]) -> Turn:
-        """Ask the model. With `Compaction`, first make room, and more if it is refused."""
-        refusal, window, relay = None, self.window, self._relay(emit)
-        for _ in range(MAX_REFUSALS):
-            requests = self._requests()
-            if window and (plan := window.plan(requests[0], self.state.history)):
-                summary = await summarise(self.env, self.task.request, window, plan, self._count)
-                self.record.message(summary)
-                await self.record.commit()
-                await emit(Compacted(summary))
-                requests = self._requests()
-            elif refusal is not None:
-                break
-            try:
-                turn = await self._ask_model(relay, requests)
-            except ContextLengthError as error:
-                if window is None:
-                    raise
-                relay.start_over(error)
-                window.refused(requests[0])
-                refusal = error
-            else:
-                if window:
-                    window.answered(requests[0], turn)
-                return turn
-        assert refusal is not None
-        raise refusal
-
-    def _requests(self) -> list[Request]:
-        task, steps = self.task, self.state.steps + self.resumed
-        request = request_for_step(task.request, task.toolkit, self.env, self.state.history, steps)
-        return phrasings(request, task.shape, self.verdict)
-
-    def _count(self, turn: Turn) -> None:
-        self.record.used(bill_of(turn))
-        bill_payers(self.env, turn)
-
-    async def _ask_model(self, relay: Relay, requests: Sequence[Request]) -> Turn:
-        try:
-            turn = await relay.ask(service(self.env, LanguageModel).stream(requests[0]))
-        except UnsupportedError:  # nothing was sent
-            if len(requests) == 1:
-                raise
-            return await self._ask_model(relay, requests[1:])
-        bill_payers(self.env, turn)
-        return turn
+    async def _add_summary(self, emit: Emit[AgentEvent], summary: Message) -> None:
+        self.record.message(summary)
+        await self.record.commit()
+        await emit(Compacted(summary))
 
     def _relay(self, emit: Emit[AgentEvent]) -> Relay:
         relay = Relay(emit)
