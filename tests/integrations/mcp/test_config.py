@@ -8,6 +8,7 @@ from uaifx import Env, Toolkit
 from uaifx.integrations.mcp import (
     HttpServer,
     McpError,
+    OAuth,
     StdioServer,
     asgi_app,
     open_servers,
@@ -68,6 +69,18 @@ def test_a_file_as_vs_code_keeps_it(tmp_path):
         ('{"command": "a", "args": "-y b"}', '"args" must be a list'),
         ('{"command": "a", "disabled": "true"}', "without quotes"),
         ('{"command": "a", "envFile": ".env"}', '"envFile" is not supported'),
+        ('{"command": "a", "sandboxEnabled": true}', '"sandboxEnabled" is not supported'),
+        ('{"command": "a", "toolFilters": {"rejected": ["a"]}}', "would guard nothing"),
+        ('{"command": "a", "require_approval": "always"}', "would guard nothing"),
+        ('{"command": "a", "readOnly": true}', "would guard nothing"),
+        ('{"command": "a", "allowWrites": false}', "would guard nothing"),
+        ('{"command": "a", "tools": {"wipe": false}}', "must be a list of names"),
+        ('{"command": "a", "tools": ["a"], "includeTools": ["b"]}', "two lists"),
+        ('{"command": "a", "excludeTools": ["a"], "exclude_tools": ["b"]}', "disagree"),
+        ('{"command": "a", "excludeTools": ["^(drop|wipe)"]}', "cannot select tools"),
+        ('{"command": "a", "timeout": 3000}', "seconds to some hosts"),
+        ('{"command": "a", "timeout": "1 min"}', "must be a number"),
+        ('{"url": "https://a.example", "oauth": {"clientId": "a", "clientSecret": "b"}}', "issuer"),
         ('{"command": "${NOPE}"}', "server 'a': the environment variable NOPE is not set"),
         ('{"command": "${input:key}"}', "Use an environment variable"),
         ('{"type": "sse", "url": "https://a.example/sse"}', "legacy SSE"),
@@ -80,6 +93,69 @@ def test_mistakes_are_named(tmp_path, entry, message):
     with pytest.raises(McpError, match=message) as raised:
         read(tmp_path / "mcp.json", f'{{"mcpServers": {{"a": {entry}}}}}')
     assert str(raised.value).startswith(str(tmp_path / "mcp.json"))
+
+
+@pytest.mark.parametrize(
+    ("keys", "options"),
+    [
+        ({"tools": ["show"]}, {"tools": ["show"]}),
+        ({"tools": ["*"]}, {}),
+        ({"tools": []}, {"tools": []}),
+        ({"allowedTools": "show, list"}, {"tools": ["show", "list"]}),
+        ({"tools": ["*"], "enabled_tools": ["a"]}, {"tools": ["a"]}),
+        ({"includeTools": ["a"], "excludeTools": ["b"]}, {"tools": ["a"], "exclude_tools": ["b"]}),
+        ({"tools": {"include": ["a"], "exclude": "b"}}, {"tools": ["a"], "exclude_tools": ["b"]}),
+        ({"disabledTools": ["a"], "blocked-tools": ["b*"]}, {"exclude_tools": ["a", "b*"]}),
+        ({"timeout": 60}, {"call_timeout": 60}),
+        ({"timeout": 30000}, {"call_timeout": 30}),
+        ({"timeout": 3600, "tool_timeout_sec": 3600}, {"call_timeout": 3600}),
+        ({"alwaysAllow": ["a"], "trust": True, "sandboxEnabled": False, "description": "b"}, {}),
+    ],
+    ids=str,
+)
+def test_what_hosts_restrict_is_honoured(tmp_path, keys, options):
+    text = json.dumps({"mcpServers": {"a": {"command": "a", **keys}}})
+    assert read(tmp_path / "mcp.json", text) == {"a": StdioServer("a", **options)}
+
+
+@pytest.mark.parametrize(
+    ("outside", "inside"),
+    [
+        ({}, {"isActive": False}),
+        ({}, {"Disabled": True, "enabled": True}),
+        ({"mcp": {"allowed": ["a"]}}, {}),
+        ({"mcp": {"excluded": ["b"]}}, {}),
+        ({"excludeMCPServers": ["b"]}, {}),
+        ({"disabledMcpjsonServers": ["b"], "permissions": {"deny": ["Bash(rm:*)"]}}, {}),
+    ],
+    ids=str,
+)
+def test_a_server_that_is_turned_off_is_left_out(tmp_path, outside, inside):
+    servers = {"a": {"command": "a"}, "b": {"command": "b", **inside}}
+    assert [*read(tmp_path / "mcp.json", json.dumps({"mcpServers": servers, **outside}))] == ["a"]
+
+
+@pytest.mark.parametrize(
+    "outside",
+    [
+        {"excludeTools": ["wipe"]},
+        {"tools": ["@a/show"]},
+        {"tools": {"exclude": ["wipe"]}},
+        {"permissions": {"ask": ["mcp__a__wipe"]}},
+    ],
+    ids=str,
+)
+def test_rules_about_tools_outside_a_server_are_refused(tmp_path, outside):
+    with pytest.raises(McpError, match="not supported outside a server"):
+        read(tmp_path / "mcp.json", json.dumps({"mcpServers": {"a": {"command": "a"}}, **outside}))
+
+
+def test_oauth_settings(tmp_path):
+    oauth = {"clientId": "${DIR}", "scopes": "read write", "callbackPort": 8765}
+    text = json.dumps({"mcpServers": {"a": {"url": "https://a.example", "oauth": oauth}}})
+    assert read(tmp_path / "mcp.json", text)["a"].oauth == OAuth(
+        client_id="/data", scopes=["read", "write"], redirect_uri="http://localhost:8765/callback"
+    )
 
 
 def test_other_files(tmp_path):

@@ -2,8 +2,6 @@
 
 import gc
 import socket
-import sys
-from contextlib import asynccontextmanager
 
 import pytest
 import trio
@@ -11,43 +9,11 @@ import trio
 pytest.importorskip("mcp")
 
 from tests.integrations.mcp.servers.official import PNG, make_server
-from tests.integrations.mcp.support import SERVERS, call, hosted
+from tests.integrations.mcp.support import before, call, hosted, official, respond
 from uaifx import Env, Image
-from uaifx.integrations.mcp import HttpServer, McpError, McpProgress, StdioServer, open_server
+from uaifx.integrations.mcp import HttpServer, McpError, McpProgress, open_server
 
 KEY = "sk-very-secret-key"
-
-
-async def respond(send, status, body=b"", content_type=b"application/json"):
-    headers = [(b"content-type", content_type)]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
-
-
-def before(app, intercept):
-    """`intercept` may answer a request in place of `app`."""
-
-    async def wrapped(scope, receive, send):
-        if scope["type"] != "http" or not await intercept(dict(scope["headers"]), send):
-            await app(scope, receive, send)
-
-    return wrapped
-
-
-async def only_legacy(headers, send):
-    if refused := headers.get(b"mcp-method") == b"server/discover":
-        await respond(send, 400)
-    return refused
-
-
-@asynccontextmanager
-async def official(transport):
-    if transport == "stdio":
-        yield StdioServer(sys.executable, [SERVERS / "official.py"])
-        return
-    app = make_server().streamable_http_app()
-    async with hosted(before(app, only_legacy) if transport == "legacy http" else app) as url:
-        yield HttpServer(url)
 
 
 @pytest.mark.parametrize("transport", ["stdio", "http", "legacy http"])
@@ -109,7 +75,7 @@ async def test_headers_are_sent_and_stay_secret():
     ("status", "size", "message"),
     [
         (405, 0, "not legacy SSE"),
-        (200, 9, "Failed to parse"),
+        (200, 9, "an answer that is not MCP"),
         (200, 2**26 + 1, "more than 64 MiB"),
     ],
 )
@@ -140,7 +106,8 @@ async def test_a_port_where_nobody_listens():
 
 
 @pytest.mark.parametrize("transport", ["http", "legacy http"])
-async def test_an_http_server_that_goes_away_fails_its_calls(transport, nursery):
+async def test_an_http_server_that_goes_away_fails_its_calls(transport, nursery, mock_clock):
+    mock_clock.rate = 1
     leave, gone = trio.Event(), trio.Event()
 
     async def host(task_status):
@@ -156,7 +123,10 @@ async def test_an_http_server_that_goes_away_fails_its_calls(transport, nursery)
         cut = await toolkit.call(Env.empty(), "hang", {}, on_progress=stop_it)
         assert "may have taken effect" in cut.reason
         await gone.wait()
-        assert "cannot be reached" in (await call(toolkit, "refuse")).reason
+        mock_clock.rate = 200
+        down = await call(toolkit, "refuse")
+        assert "cannot be reached" in down.reason
+        assert down.reason.endswith("The call was not sent.")
 
 
 @pytest.mark.parametrize("transport", ["http", "legacy http"])

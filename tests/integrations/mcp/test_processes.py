@@ -100,7 +100,6 @@ async def test_servers_start_together_and_die_alone(tmp_path, mock_clock):
         assert (await call(toolkit, "a__die")).reason == (
             "The MCP server 'a' exited with status 3. The call may have taken effect."
         )
-        assert "The call was not sent" in (await call(toolkit, "a__pid")).reason
         assert is_running(int((await call(toolkit, "b__pid")).value))
     await ended(orphan)
 
@@ -127,7 +126,7 @@ async def test_a_long_call_may_print(mock_clock, caplog):
     caplog.set_level(logging.DEBUG, "uaifx.mcp")
     async with open_server(scripted()) as toolkit, trio.open_nursery() as nursery:
         nursery.start_soon(outlast)
-        with trio.move_on_after(3600) as patience:
+        with trio.move_on_after(500) as patience:
             await call(toolkit, "say", line="Step 1 of {'steps': 2}")
         mock_clock.autojump_threshold = math.inf
     assert patience.cancelled_caught

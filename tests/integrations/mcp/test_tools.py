@@ -1,18 +1,15 @@
 """Names, schemas, hints and results, as servers really send them."""
 
 import base64
+import functools
 
 import pytest
 
 pytest.importorskip("mcp")
 
-from tests.integrations.mcp.support import call, scripted
+from tests.integrations.mcp.support import call, listing, scripted
 from uaifx import Document, Image
 from uaifx.integrations.mcp import open_server, open_servers
-
-
-def listing(*tools):
-    return scripted(pages=[[{"name": t} if isinstance(t, str) else t for t in tools]])
 
 
 def with_field(name, field, **more):
@@ -168,3 +165,28 @@ async def test_errors_are_failures_without_secrets():
 async def test_half_a_surrogate_pair_does_not_lose_the_message():
     async with open_server(listing({"name": "cut", "description": "smile \ud83d"})) as toolkit:
         assert toolkit["cut"].description == "smile \ufffd"
+
+
+def nested(levels):
+    return functools.reduce(lambda inner, _: {"not": inner}, range(levels), {})
+
+
+async def test_a_tool_that_is_too_large_or_deep_is_skipped_alone(monkeypatch):
+    monkeypatch.setattr("uaifx.integrations.mcp._schemas.MAX_TOOL_BYTES", 2**12)
+    tools = [with_field("deep", nested(300)), {"name": "long", "title": "x" * 2**12}, "fine"]
+    skipped = []
+    async with open_server(listing(*tools), on_skipped=skipped.append) as toolkit:
+        assert [*toolkit] == ["fine"]
+    assert [one.reason for one in skipped] == [
+        "its schema is nested too deeply",
+        "its definition is over 4 KiB",
+    ]
+
+
+async def test_a_result_that_is_too_deep_or_has_too_many_parts():
+    deep = {"content": [], "structuredContent": nested(100)}
+    async with open_server(scripted(**{"tools/call": deep})) as toolkit:
+        assert "nested too deeply" in (await call(toolkit, "reply")).reason
+    async with open_server(scripted()) as toolkit:
+        many = await call(toolkit, "reply", result={"content": [text("")] * 10_001})
+        assert "more than 10000 parts" in many.reason

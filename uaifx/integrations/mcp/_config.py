@@ -3,12 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from uaifx.llm import Json, JsonObject
 
-from ._types import HttpServer, McpError, Server, StdioServer
+from ._host_settings import by_plain_key, chosen_servers, is_enabled, restrictions
+from ._servers import HttpServer, OAuth, Server, StdioServer
+from ._types import McpError
 
 MAX_CONFIG_BYTES = 16 * 2**20
 
@@ -18,21 +21,47 @@ _STRING = r'("(?:[^"\\]|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[]}}])", re.DOTALL)
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
-# To ignore these would start a server without its settings, or offer tools that were ruled out.
-_UNSUPPORTED = {
-    "envFile": 'export its variables and name them in "env" as ${NAME}',
-    **dict.fromkeys(
-        ("disabledTools", "excludeTools", "includeTools"), "restrict tools with permissions"
-    ),
+_OAUTH_TEXTS = {
+    "clientid": "client_id",
+    "clientsecret": "client_secret",
+    "issuer": "issuer",
+    "redirecturi": "redirect_uri",
+    "clientmetadataurl": "client_metadata_url",
 }
 
 
 def read_config(
     path: str | os.PathLike[str], *, environ: Mapping[str, str] | None = None
 ) -> dict[str, Server]:
-    """The enabled servers of an mcpServers file, by name. Starts nothing. Raises `McpError`.
+    """The enabled servers of an mcpServers file, by name. It starts nothing.
 
-    `${NAME}` is looked up in `environ`, by default this process's environment.
+    The servers stand under `mcpServers` or, as in VS Code, `servers`. Comments and trailing commas
+    are allowed. Relative paths start at the working directory. These keys of a server are read:
+
+    | Key | Meaning |
+    | --- | --- |
+    | `command`, `args`, `env`, `cwd` | A `StdioServer` |
+    | `url`, `headers` | An `HttpServer` |
+    | `oauth` | Its `clientId`, `clientSecret`, `issuer`, `scopes` and `redirectUri` |
+    | `disabled`, `enabled` | Whether to leave it out |
+    | `tools`, `allowedTools`, `includeTools`, `enabledTools` | The only tools to offer |
+    | `disabledTools`, `excludeTools`, `blockedTools` | Tools never to offer |
+    | `tool_timeout_sec` | Its `call_timeout` |
+    | `timeout` | The same: seconds if under 1,000, milliseconds if over 3,600 |
+
+    Lists of servers beside them, such as `mcp.excluded` or `disabledMcpServers`, are honoured too.
+
+    Strings may hold `${NAME}`, `${env:NAME}`, `${NAME:-default}`, `${userHome}`,
+    `${workspaceFolder}`, `${workspaceFolderBasename}`, and `${pathSeparator}` or `${/}`.
+
+    Args:
+        path: The file.
+        environ: Where `${NAME}` is looked up. By default it is this process's environment.
+
+    Raises:
+        McpError: The file cannot be read or understood, a variable is not set, or it asks for
+            something unsupported: `${input:...}`, `envFile`, `"type": "sse"`, or a guard such as
+            `sandboxEnabled`. Keys that guard nothing, such as `autoApprove`, are ignored.
     """
     folder = Path(path).absolute().parent
     workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
@@ -46,11 +75,12 @@ def read_config(
     servers = {}
     place = os.fspath(path)
     try:
-        for name, entry in _entries(_parse(path)).items():
+        document = _parse(path)
+        for name, entry in chosen_servers(document, _entries(document)).items():
             place = f"{os.fspath(path)}, server {name!r}"
             if not isinstance(entry, dict):
                 raise McpError('it must be an object with "command" or "url".')
-            if not _flag(entry, "disabled", False) and _flag(entry, "enabled", True):
+            if is_enabled(entry):
                 servers[name] = _server(entry, variables)
     except McpError as error:
         raise McpError(f"{place}: {error}") from None
@@ -114,12 +144,19 @@ def _server(entry: JsonObject, variables: Mapping[str, str]) -> Server:
             raise McpError(f'"{key}" must be an object.')
         return {k: text(v, f"{key}.{k}") for k, v in values.items() if v is not None}
 
-    for key, advice in _UNSUPPORTED.items():
-        if entry.get(key):
-            raise McpError(f'"{key}" is not supported; {advice}.')
+    if entry.get("envFile"):
+        raise McpError('"envFile" is not supported. Export its variables, and name them in "env".')
+    options = restrictions(entry)
+    for key in ("tools", "exclude_tools"):
+        options[key] = options[key] and [text(name, "a tool's name") for name in options[key]]
     url = next(filter(None, map(entry.get, _URL_KEYS)), None)
     if _transport(entry, has_url=bool(url)) == "http":
-        return HttpServer(text(url, '"url"').strip(), table("headers"))
+        return HttpServer(
+            text(url, '"url"').strip(),
+            table("headers"),
+            oauth=_oauth(entry.get("oauth"), text),
+            **options,
+        )
     if not isinstance(args := entry.get("args") or [], list):
         raise McpError('"args" must be a list with one string for each argument.')
     return StdioServer(
@@ -127,6 +164,7 @@ def _server(entry: JsonObject, variables: Mapping[str, str]) -> Server:
         [text(arg, 'each of "args"') for arg in args],
         table("env"),
         os.path.expanduser(text(entry["cwd"], '"cwd"')) if entry.get("cwd") else None,
+        **options,
     )
 
 
@@ -149,10 +187,19 @@ def _transport(entry: JsonObject, *, has_url: bool) -> str:
     raise McpError(f'"type" must be "stdio" or "http", not {stated!r}.')
 
 
-def _flag(entry: JsonObject, key: str, default: bool) -> bool:
-    if not isinstance(value := entry.get(key), bool | None):
-        raise McpError(f'"{key}" must be true or false, without quotes.')
-    return default if value is None else value
+def _oauth(settings: Json, text: Callable[[Json, str], str]) -> OAuth:
+    if not isinstance(settings, dict | bool | None):
+        raise McpError('"oauth" must be an object.')
+    found: dict[str, Any] = {}
+    for plain, (key, value) in by_plain_key(settings if isinstance(settings, dict) else {}).items():
+        if plain in _OAUTH_TEXTS:
+            found[_OAUTH_TEXTS[plain]] = text(value, f"oauth.{key}")
+        elif plain in ("scope", "scopes"):
+            values = value if isinstance(value, list) else [value]
+            found["scopes"] = " ".join(text(one, f"oauth.{key}") for one in values).split()
+        elif plain == "callbackport":
+            found.setdefault("redirect_uri", f"http://localhost:{text(value, key)}/callback")
+    return OAuth(**found)
 
 
 def _lookup(found: re.Match[str], variables: Mapping[str, str]) -> str:

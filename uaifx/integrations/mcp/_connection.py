@@ -1,247 +1,237 @@
-"""One server, from its start to its end.
+"""One server, for the length of a block: its sessions one after another, and its list of tools.
 
-The SDK's client lives in a task of its own, so that nothing a server does can cancel or fail the
-user's block. That task is shielded: calls that are cancelled with the block still reach the server.
+Nothing happens while nobody needs the server. Whoever finds its session spent, or its list of tools
+out of date, starts a refresh or joins the one that is running. A request is made again only if it
+surely did not arrive.
 """
 
 import itertools
 import logging
-import math
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
-from importlib.metadata import version
-from typing import Any
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import attrs
-import mcp
 import trio
-from mcp import types
-from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from uaifx.effect import RELEASE_GRACE, open_plain_nursery
-from uaifx.llm import Json, JsonObject, encode_json
+from uaifx.effect import Schedule
 
-from ._http import HttpTransport
-from ._lines import MAX_MESSAGE_BYTES
-from ._mailbox import Mailbox
-from ._stdio import StdioTransport
-from ._types import McpError, McpProgress, Server, StdioServer, one_line, without_secrets
+from ._exchange import Elicitation, Exchange
+from ._messages import RequestFailed
+from ._oauth import LOGIN_TIMEOUT
+from ._schemas import ListedTool, listed_tool
+from ._servers import HttpServer, Server, ServerSecrets, StdioServer
+from ._session import EXIT_GRACE, Session
+from ._types import McpError, one_line
 
-MAX_PAGES = 1000
-MAX_TOOLS = 10_000
-PROGRESS_BUFFER = 256
-JUNK_GRACE = 30.0
-"""Seconds that a request may stay unanswered after a line that may have held its answer."""
+T = TypeVar("T")
+
+MAX_PARKED = 1000
+HURRIED_EXIT = 0.5
+LISTING_LIFETIME = 300.0
+"""Not every server can tell of changes, and a notice can be lost."""
+LISTING_PATIENCE = 5.0
+"""Seconds for which a new listing may hold up those who could go on with the old one."""
+
+_BACKOFF = Schedule.exponential(0.25, max_delay=10).jittered()
+_QUOTED_CHARS = 2**14
 
 logger = logging.getLogger("uaifx.mcp")
 
 
+@attrs.define
+class _Refresh:
+    began: float
+    done: trio.Event = attrs.Factory(trio.Event)
+    scope: trio.CancelScope = attrs.Factory(lambda: trio.CancelScope(shield=True))
+    failure: RequestFailed | None = None
+
+
 class Connection:
-    def __init__(self, name: str, server: Server) -> None:
+    def __init__(
+        self,
+        name: str,
+        server: Server,
+        nursery: trio.Nursery,
+        start_timeout: float,
+        call_timeout: float,
+    ) -> None:
         self.label = one_line(f"MCP server {name!r}")
-        self.tools: list[Json] = []
-        """As the server listed them."""
-        self.refused: set[str] = set()
-        """The names of tools that the SDK will not call."""
-        self.started = trio.Event()
-        self.failure: McpError | None = None
-        self._server = server
-        mailbox = Mailbox(self._take_notification, self._take_listing)
-        self._transport = (
-            StdioTransport(server, mailbox, self._on_junk)
-            if isinstance(server, StdioServer)
-            else HttpTransport(server, mailbox)
+        self.server = server
+        self.call_timeout = server.call_timeout or call_timeout
+        self.secrets = ServerSecrets(server)
+        self.tools: list[ListedTool] = []
+        """Replaced, never changed, and only when the server lists something else."""
+        self.tools_by_name: dict[str, ListedTool] = {}
+        self._nursery = nursery
+        self._start_timeout = start_timeout
+        self._session: Session | None = None
+        self._sessions: set[Session] = set()
+        self._is_listed = False
+        self._refresh: _Refresh | None = None
+        self._delays = iter(_BACKOFF)
+        self._reopen_at = 0.0
+        self._closed = False
+        self._parked: dict[str, tuple[Exchange[Any], Elicitation]] = {}
+
+    async def start(self) -> RequestFailed | None:
+        """A server that cannot start at first is not tried again."""
+        refresh = self._begin_refresh()
+        await refresh.done.wait()
+        return refresh.failure
+
+    def close(self, *, hurried: bool) -> None:
+        self._closed = True
+        if self._refresh is not None:
+            self._refresh.scope.cancel()
+        for session in self._sessions:
+            started = self._is_listed or session is not self._session
+            session.close((HURRIED_EXIT if hurried else EXIT_GRACE) if started else 0)
+
+    def error(self, failure: RequestFailed, outcome: str = "") -> McpError:
+        texts = (
+            self.secrets.hide(text[:_QUOTED_CHARS]) for text in (failure.problem, failure.advice)
         )
-        self._client: mcp.Client | None = None
-        self._life = trio.CancelScope(shield=True)
-        self._closing = trio.Event()
-        self._calls: dict[str, _Call] = {}
-        self._tokens = itertools.count()
-        self._page: list[Json] = []
-        self._modern = False
-        self._junk = ""
+        problem, advice = (one_line(text, 400) for text in texts)
+        return McpError(f"The {self.label} {problem.rstrip('.')}. {outcome} {advice}")
 
-    async def run(self, start_timeout: float, on_failure: Callable[[], None]) -> None:
-        """Hold the server until `close`. A failure to start is kept in `failure`."""
-        problem = f"did not answer within {start_timeout:g} s"
-        self._life.relative_deadline = start_timeout
-        try:
-            with self._life:
-                async with self._new_client() as client:
-                    await self._list_tools(client)
-                    if not self._life.cancel_called:
-                        self._life.deadline = math.inf
-                        self._client = client
-                        self.started.set()
-                    await self._closing.wait()
-            if self._junk:
-                problem = self._junk_problem()
-        except Exception as error:
-            problem = self._problem(error)
-        finally:
-            self._client = None
-            for call in self._calls.values():
-                call.scope.cancel()
-        if self._closing.is_set():
-            return
-        failure = McpError(self.hide(f"The {self.label} {problem}. {self._transport.clue()}"))
-        if self.started.is_set():
-            logger.warning("%s", failure)
-        else:
-            self.failure = failure
-            on_failure()
+    async def use(self, work: Callable[[Session], Awaitable[T]]) -> T:
+        """Do `work`, which makes one request, and again for as long as that surely does not arrive.
 
-    def close(self) -> None:
-        self._closing.set()
-        self._life.relative_deadline = RELEASE_GRACE if self.started.is_set() else 0
-
-    def hide(self, text: str) -> str:
-        return without_secrets(text, self._server)
-
-    async def call(
-        self, name: str, arguments: JsonObject, emit: Callable[[McpProgress], Awaitable[None]]
-    ) -> types.CallToolResult:
-        """Raises `McpError`. If it is cancelled, the server is told."""
-        if (client := self._client) is None or self._closing.is_set():
-            raise McpError(f"The {self.label} is closed. The call was not sent.")
-        if trouble := self._transport.trouble:
-            raise McpError(f"The {self.label} {trouble}. The call was not sent.")
-        async with open_plain_nursery() as nursery:
-            with self._new_call() as call:
-                nursery.start_soon(call.forward_progress, emit)
-                try:
-                    with call.scope:
-                        meta: Any = {"progress_token": call.token}
-                        return await client.call_tool(name, arguments, meta=meta)
-                    problem = self._junk_problem() if self._client else "was closed"
-                except Exception as error:
-                    problem = self._problem(error)
-                    if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
-                        raise McpError(self.hide(f"The {self.label} {problem}.")) from None
-        raise McpError(self.hide(f"The {self.label} {problem}. The call may have taken effect."))
-
-    def _new_client(self) -> mcp.Client:
-        return mcp.Client(
-            self._transport.open(),
-            client_info=types.Implementation(name="uaifx", version=version("uaifx")),
-            validate_tool_results=False,  # the executor does
-            cache=None,
-        )
-
-    @contextmanager
-    def _new_call(self) -> Iterator["_Call"]:
-        send, receive = trio.open_memory_channel[McpProgress](PROGRESS_BUFFER)
-        call = _Call(f"uaifx-{next(self._tokens)}", send, receive)
-        self._calls[call.token] = call
-        try:
-            with call.send:
-                yield call
-        finally:
-            del self._calls[call.token]
-
-    async def _list_tools(self, client: mcp.Client) -> None:
-        self._modern = client.protocol_version in MODERN_PROTOCOL_VERSIONS
-        seen: set[str] = set()
-        cursor, size = None, 0
+        Raises `RequestFailed`.
+        """
+        give_up = trio.current_time() + self._start_timeout
+        delays = itertools.chain([0.0], _BACKOFF)
         while True:
             try:
-                page = await client.list_tools(cursor=cursor)
-            except MCPError as error:
-                if error.code == types.METHOD_NOT_FOUND and not client.server_capabilities.tools:
-                    return
-                raise
-            self.tools += self._page
-            self.refused |= _names(self._page) - {tool.name for tool in page.tools}
-            size += len(encode_json([self._page, page.next_cursor]))
-            if len(self.tools) > MAX_TOOLS or size > MAX_MESSAGE_BYTES:
-                limits = f"{MAX_TOOLS} tools or {MAX_MESSAGE_BYTES >> 20} MiB"
-                raise McpError(f"lists more than {limits}")
-            if not (cursor := page.next_cursor):
+                result = await work(await self._open_session())
+            except RequestFailed as failure:
+                again = trio.current_time() + next(delays)
+                if failure.arrived or not failure.passing or again > give_up:
+                    raise
+                await trio.sleep_until(again)
+            else:
+                self._delays, self._reopen_at = iter(_BACKOFF), 0.0
+                return result
+
+    async def update_tools(self) -> None:
+        """Bring `tools` up to date, if the server lets that happen soon."""
+        for _ in range(2):  # a refresh that was running may have begun before the change
+            if self._closed or (self._refresh is None and not self._is_stale()):
                 return
-            if cursor in seen or len(seen) >= MAX_PAGES:
-                raise McpError("pages its list of tools without end")
-            seen.add(cursor)
+            refresh = self._begin_refresh()
+            with trio.move_on_at(refresh.began + LISTING_PATIENCE):
+                await refresh.done.wait()
+            if refresh.failure is not None:
+                return
 
-    def _take_listing(self, result: JsonObject) -> JsonObject:
-        """Keep a page as it came. The SDK would refuse all of it for one malformed tool."""
-        if not isinstance(result.get("tools"), list):
-            return result
-        self._page = result["tools"]
-        named = filter(_name, self._page)
-        return result | {"tools": [_stand_in(tool, self._modern) for tool in named]}
+    def park(self, exchange: Exchange[Any], elicitation: Elicitation) -> str:
+        """Keep a call open while its run is suspended. Gives the key to get it back with."""
+        if len(self._parked) >= MAX_PARKED:
+            oldest, _ = self._parked.pop(next(iter(self._parked)))
+            oldest.scope.cancel()
+        self._parked[key := os.urandom(16).hex()] = exchange, elicitation
+        return key
 
-    def _take_notification(self, message: types.JSONRPCNotification) -> None:
-        match message.method, message.params:
-            case "notifications/progress", {"progressToken": str(token)} if token in self._calls:
-                with suppress(ValueError):  # malformed
-                    told = types.ProgressNotificationParams.model_validate(message.params)
-                    self._calls[token].note(McpProgress(told.progress, told.total, told.message))
+    def unpark(self, key: str) -> tuple[Exchange[Any], Elicitation] | None:
+        return self._parked.pop(key, None)
 
-    def _on_junk(self, line: str) -> None:
-        """Many servers print a banner or a log line, so only a damaged message fails at once."""
-        self._junk = one_line(self.hide(line), 200)
-        logger.debug("The %s wrote to its stdout: %s", self.label, self._junk)
-        if "jsonrpc" not in line:
-            return
-        damaged = line.startswith("{") and '"jsonrpc"' in line
-        if damaged and not self.started.is_set():
-            self._life.cancel()
-        deadline = trio.current_time() + (0 if damaged else JUNK_GRACE)
-        for call in self._calls.values():
-            call.scope.deadline = min(call.scope.deadline, deadline)
+    def _is_open(self) -> bool:
+        return self._is_listed and self._session is not None and self._session.spent is None
 
-    def _junk_problem(self) -> str:
-        return f"gave no answer, but wrote text that is not MCP to its stdout: {self._junk}"
+    def _is_stale(self) -> bool:
+        session = self._session
+        return not (session and self._is_open() and trio.current_time() < session.tools_expire)
 
-    def _problem(self, error: BaseException) -> str:
-        """The rest of a sentence about the server."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        transport = self._transport
-        if isinstance(error, McpError):
-            return str(error)
-        if isinstance(error, ConnectionClosedError):
-            cause = error.__cause__ or error
-            return transport.trouble or f"cannot be reached: {str(cause) or type(cause).__name__}"
-        detail = one_line(self.hide(str(error)), 600).rstrip(".")
-        if not isinstance(error, MCPError):
-            return f"sent an answer that cannot be used: {detail}"
-        if isinstance(transport, HttpTransport) and transport.status >= 400:
-            return f"answered with HTTP {transport.status}: {detail}"
-        return f"answered with error {error.code}: {detail}"
+    async def _open_session(self) -> Session:
+        if self._is_open():
+            await self.update_tools()
+        if not (self._closed or self._is_open()):
+            refresh = self._begin_refresh()
+            await refresh.done.wait()
+            if (failure := refresh.failure) is not None:
+                # A copy, since all who waited raise it. It was not their request that arrived.
+                raise RequestFailed(failure.problem, failure.advice, passing=failure.passing)
+        if self._closed or self._session is None:
+            raise RequestFailed("is closed")
+        return self._session
 
+    def _begin_refresh(self) -> _Refresh:
+        if self._refresh is None:
+            self._refresh = _Refresh(trio.current_time())
+            self._nursery.start_soon(self._run_refresh, self._refresh)
+        return self._refresh
 
-@attrs.frozen
-class _Call:
-    token: str
-    send: trio.MemorySendChannel[McpProgress]
-    receive: trio.MemoryReceiveChannel[McpProgress]
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    async def _run_refresh(self, refresh: _Refresh) -> None:
+        is_first = self._session is None
+        try:
+            with refresh.scope:
+                await (self._relist() if self._is_open() else self._reopen())
+        except RequestFailed as failure:
+            refresh.failure = failure
+            if not is_first:
+                logger.warning("%s", self.error(failure))
+        finally:
+            self._refresh = None
+            refresh.done.set()
 
-    def note(self, progress: McpProgress) -> None:
-        self.scope.deadline = math.inf  # whatever junk there was, it was not this call's answer
-        # All calls share one stream, so waiting for this reader would stall the others.
-        if self.send.statistics().current_buffer_used == PROGRESS_BUFFER:
-            self.receive.receive_nowait()
-        self.send.send_nowait(progress)
+    async def _reopen(self) -> None:
+        if (old := self._session) is not None:
+            if self._is_listed and old.spent is not None:
+                logger.warning("%s", self.error(old.spent, "It is being opened again."))
+            if isinstance(self.server, StdioServer):
+                await old.ended.wait()  # it may hold a port or a lock
+            await trio.sleep_until(self._reopen_at)
+        await trio.lowlevel.checkpoint()
+        self._is_listed = False
+        session = self._session = Session(self.server, self.secrets)
+        self._sessions.add(session)
+        self._nursery.start_soon(self._run_session, session)
+        may_log_in = isinstance(self.server, HttpServer) and self.server.oauth.open_url
+        try:
+            with trio.move_on_after(self._start_timeout + (LOGIN_TIMEOUT if may_log_in else 0)):
+                await session.opened.wait()
+                await self._list_tools(session)
+                self._is_listed = True
+                return
+            silence = f"did not answer within {self._start_timeout:g} s"
+            raise RequestFailed(session.junk_problem if session.junk else silence, passing=True)
+        except RequestFailed as failure:
+            session.close(HURRIED_EXIT if session.opened.is_set() else 0)
+            failure.advice = failure.advice or session.transport.clue()
+            raise
+        finally:
+            if old is not None:
+                self._reopen_at = trio.current_time() + next(self._delays)
 
-    async def forward_progress(self, emit: Callable[[McpProgress], Awaitable[None]]) -> None:
-        async for progress in self.receive:
-            await emit(progress)
+    async def _run_session(self, session: Session) -> None:
+        await session.run()
+        self._sessions.remove(session)
 
+    async def _relist(self) -> None:
+        session = self._session
+        assert session is not None
+        try:
+            with trio.move_on_after(self._start_timeout):
+                await self._list_tools(session)
+                return
+            # A server that does one thing at a time may only be busy with a call.
+            if trio.current_time() - session.silent_since >= self.call_timeout:
+                session.close(HURRIED_EXIT, "has stopped answering")
+            raise RequestFailed(f"did not list its tools within {self._start_timeout:g} s")
+        except RequestFailed:
+            session.tools_expire = trio.current_time() + _BACKOFF.max_delay
+            if session.spent is None:
+                raise
+        await self._reopen()
 
-def _name(tool: Json) -> str:
-    return tool["name"] if isinstance(tool, dict) and isinstance(tool.get("name"), str) else ""
-
-
-def _names(tools: list[Json]) -> set[str]:
-    return set(filter(None, map(_name, tools)))
-
-
-def _stand_in(tool: JsonObject, modern: bool) -> JsonObject:
-    """All that the SDK needs of a tool: its name, and which arguments to repeat as headers."""
-    schema = tool.get("inputSchema")
-    fields = schema.get("properties") if modern and isinstance(schema, dict) else None
-    properties = fields if isinstance(fields, dict) else {}
-    return {"name": tool["name"], "inputSchema": {"type": "object", "properties": properties}}
+    async def _list_tools(self, session: Session) -> None:
+        session.tools_expire = trio.current_time() + LISTING_LIFETIME
+        tools = []
+        for page, entries in await session.pages("tools", "list_tools"):
+            accepted = {tool.name for tool in page.tools}
+            for entry in entries:
+                await trio.lowlevel.checkpoint()
+                tools.append(listed_tool(entry, accepted))
+        if tools != self.tools:
+            self.tools, self.tools_by_name = tools, {tool.name: tool for tool in reversed(tools)}

@@ -6,7 +6,21 @@ from urllib.parse import quote
 
 from mcp import types
 
-from uaifx.llm import Document, Failure, Image, Json, Ok, ToolResult, decode_json, encode_json
+from uaifx.llm import (
+    Document,
+    Failure,
+    Image,
+    Json,
+    Message,
+    Ok,
+    Text,
+    ToolResult,
+    decode_json,
+    encode_json,
+)
+from uaifx.llm._json import nests_too_deeply
+
+from ._messages import MessageTooLarge, parse_json
 
 ATTACHED = "(attached)"
 
@@ -18,6 +32,10 @@ _READABLE: dict[str, type[Image | Document]] = {
 
 
 def from_mcp(result: types.CallToolResult, max_text_bytes: int) -> ToolResult:
+    if nests_too_deeply(result.structured_content):
+        return Failure(
+            "output_validation_error", "The tool ran, but its result is nested too deeply."
+        )
     try:
         parts = [_part(block) for block in result.content]
     except ValueError:
@@ -41,6 +59,22 @@ def from_mcp(result: types.CallToolResult, max_text_bytes: int) -> ToolResult:
     return Ok(structured, attachments=files)
 
 
+def message_of(message: types.PromptMessage) -> Message:
+    """Raises `ValueError` for a damaged file."""
+    return Message(message.role, [_part(message.content)])
+
+
+def resource_part(
+    resource: types.TextResourceContents | types.BlobResourceContents,
+) -> Text | Image | Document:
+    """Raises `ValueError` for a damaged file."""
+    if isinstance(resource, types.TextResourceContents):
+        return Text(resource.text)
+    data, media_type = _decoded(resource.blob, resource.mime_type)
+    kind = Image if media_type.startswith("image/") else Document
+    return kind(data, media_type, name=_file_name(resource.uri))
+
+
 def _part(block: types.ContentBlock) -> str | Image | Document:
     match block:
         case types.TextContent():
@@ -53,14 +87,23 @@ def _part(block: types.ContentBlock) -> str | Image | Document:
     resource = block.resource
     if isinstance(resource, types.TextResourceContents):
         return f"Resource {resource.uri}:\n{resource.text}"
-    return _file(resource.blob, resource.mime_type or "application/octet-stream", resource.uri)
+    return _file(resource.blob, resource.mime_type, resource.uri)
 
 
-def _file(encoded: str, media_type: str, uri: str | None) -> str | Image | Document:
-    data = base64.b64decode("".join(encoded.split()), validate=True)
-    media_type = media_type.partition(";")[0].strip().lower().replace("image/jpg", "image/jpeg")
+def _decoded(encoded: str, media_type: str | None) -> tuple[bytes, str]:
+    data = base64.b64decode(encoded.encode("ascii").translate(None, b" \t\r\n"), validate=True)
+    media_type = (media_type or "").partition(";")[0].strip().lower() or "application/octet-stream"
+    return data, media_type.replace("image/jpg", "image/jpeg")
+
+
+def _file_name(uri: str | None) -> str | None:
+    return (uri or "").rpartition("/")[2] or None
+
+
+def _file(encoded: str, stated_type: str | None, uri: str | None) -> str | Image | Document:
+    data, media_type = _decoded(encoded, stated_type)
     if data and (kind := _READABLE.get(media_type)):
-        return kind(data, media_type, name=uri.rpartition("/")[2] or None if uri else None)
+        return kind(data, media_type, name=_file_name(uri))
     what = f"Resource {uri}" if uri else "File"
     if media_type.startswith("text/") or media_type.endswith(("json", "xml")):
         return f"{what}:\n{data.decode('utf-8-sig', errors='replace')}"
@@ -83,8 +126,8 @@ def _news(texts: list[str], structured: Json) -> list[str]:
     known = {encode_json(value) for value in (*fields, *items)}
 
     def repeats(text: str) -> bool:
-        with suppress(ValueError):
-            if (value := decode_json(text)) == structured or encode_json(value) in known:
+        with suppress(ValueError, RecursionError, MessageTooLarge):
+            if (value := parse_json(text)) == structured or encode_json(value) in known:
                 return True
         return encode_json(text) in known
 

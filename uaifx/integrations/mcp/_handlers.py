@@ -32,7 +32,7 @@ def server_for(
     async def call_tool(
         ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        report = _Reporter(ctx)
+        report = _ProgressSender(ctx)
         result = await toolkit.call(env, params.name, params.arguments or {}, on_progress=report)
         if isinstance(result, Failure) and params.name not in toolkit:
             raise MCPError(types.INVALID_PARAMS, result.reason)
@@ -58,7 +58,7 @@ def _listed(tool: LocalTool[Any]) -> types.Tool:
     )
 
 
-class _Reporter:
+class _ProgressSender:
     """MCP's progress is a number that must grow, so events that carry none are counted."""
 
     def __init__(self, ctx: ServerRequestContext[Any]) -> None:

@@ -1,147 +1,334 @@
 """A server at a streamable HTTP endpoint.
 
-The SDK makes the requests, and resumes streams that were cut, but the bodies are read here. It
-would leave its loop over an event stream from the loop's body, and strand the async generators
-beneath. So it gets events without data, and each stream ends with an exception from within.
+The SDK's own transport cannot tell whether a request that failed had arrived, or which call a
+server's question belongs to. It also strands async generators, and holds every later message up
+while a stalled server leaves a notification unanswered.
+
+Nothing here awaits inside a loop over a body. A cancellation is therefore always raised in the
+innermost of httpx2's generators, from where it unwinds them all.
 """
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from typing import Any
 
+import attrs
 import httpx2
 import trio
-from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.message import SessionMessage
+from mcp.client.oauth import OAuthError
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from uaifx.effect import RELEASE_GRACE, open_plain_nursery
+from uaifx.effect import Schedule, open_plain_nursery
+from uaifx.llm import encode_json
+from uaifx.wire._transport._unwinding import unwind_body
 
-from ._lines import MAX_MESSAGE_BYTES, TOO_LARGE
-from ._mailbox import Mailbox, encode, is_answer, parse
-from ._types import HttpServer
+from ._messages import (
+    MAX_MESSAGE_BYTES,
+    TOO_LARGE,
+    Inbox,
+    MessageTooLarge,
+    Outgoing,
+    RequestFailed,
+    is_error,
+    parse_message,
+)
+from ._oauth import LOG_IN, authorization_for, has_tokens_to_try, login_failure, new_http_client
+from ._servers import HttpServer, ServerSecrets
 
 _CONNECT_TIMEOUT = 30.0
+_NOTICE_TIMEOUT = 30.0
+_MAX_NOTICES = 1000
+_MAX_REDIRECTS = 5
+_RESUME_ATTEMPTS = 3
+_RELISTEN = Schedule.exponential(1, max_delay=60).jittered()
 _QUOTED_CHARS = 2**14  # far more than is shown, so that no secret is cut before it is hidden
+_LINE_COST = 64  # bytes of memory that each line of an event takes, however short it is
+_UNANSWERED = "ended its response without an answer"
 _SSE = "text/event-stream"
+_SESSION = "mcp-session-id"
+_VERSION = "mcp-protocol-version"
 _END_OF_EVENT = re.compile(rb"\n\n|\n\r|\r\r")
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_NOT_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+# httpx2 does not wrap a TLS error after the handshake, or a header that it cannot send.
+_BROKEN = (httpx2.RequestError, httpx2.InvalidURL, OSError, UnicodeError)
+_ENDS_A_REQUEST = (*_BROKEN, OAuthError, MessageTooLarge, RequestFailed)
+
+
+@attrs.define
+class _StreamPosition:
+    """Where to take up a stream of events that was cut."""
+
+    last_id: str = ""
+    delay: float = 1.0
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"last-event-id": self.last_id} if self.last_id else {}
 
 
 class HttpTransport:
-    trouble = ""  # each request stands alone, so the next one may always succeed
-
-    def __init__(self, server: HttpServer, mailbox: Mailbox) -> None:
+    def __init__(self, server: HttpServer, inbox: Inbox, secrets: ServerSecrets) -> None:
+        self.patience = 0.0
+        """Seconds in which to tell the server of cancelled calls and of the session's end."""
         self._server = server
-        self._mailbox = mailbox
-        self.status = 0
-        """Of the latest POST. The SDK's errors leave it out."""
+        self._inbox = inbox
+        self._secrets = secrets
+        self._session: dict[str, str] = {}
+        """The headers that the handshake has settled."""
+        self._notices: set[trio.Event] = set()
+        self._initialized: trio.Event | None = None
+        self._authorizing = trio.Lock()
 
     def clue(self) -> str:
-        if self.status in (401, 403):
-            return "Check its headers."
-        if self.status in (404, 405):
-            return "Check its url: it must speak streamable HTTP, not legacy SSE."
         return ""
 
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Any]:
-        headers = {name: secret.reveal().strip() for name, secret in self._server.headers.items()}
-        client = httpx2.AsyncClient(
-            # Uncompressed, so that the limit on a body is one on memory.
-            headers={"Accept-Encoding": "identity", **headers},
-            # A call takes as long as it takes, and holds a connection meanwhile.
-            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            event_hooks={"response": [self._inspect]},
+    async def open(self) -> AsyncIterator[None]:
+        client = self._client = new_http_client()
+        client.headers.update({k: v.reveal().strip() for k, v in self._server.headers.items()})
+        # Uncompressed, so that the limit on a body is one on memory.
+        client.headers.update(
+            {"accept": f"application/json, {_SSE}", "accept-encoding": "identity"}
         )
-        sdk = streamable_http_client(
-            self._server.url,
-            http_client=client,
-            max_sse_event_size=None,
-            keep_open_on_network_error=True,
-        )
+        client.timeout = httpx2.Timeout(
+            None, connect=_CONNECT_TIMEOUT
+        )  # the caller limits the rest
+        client.follow_redirects, client.max_redirects = True, _MAX_REDIRECTS
+        client.event_hooks = {"response": [self._inspect]}
+        posts = trio.CancelScope(shield=True)  # they may outlast a cancellation, to tell of it
         try:
-            async with sdk as (answers, outgoing), open_plain_nursery() as nursery:
-                with self._mailbox.connected_to(outgoing) as streams:
-                    nursery.start_soon(self._forward, answers)
-                    yield streams
-                nursery.cancel_scope.cancel()
+            async with open_plain_nursery() as nursery:
+                self._tasks: trio.Nursery = await nursery.start(_hold_nursery, posts)
+                try:
+                    yield
+                finally:
+                    with trio.move_on_after(self.patience, shield=True):
+                        await self._take_leave()
+                    posts.cancel()
         finally:
-            with trio.move_on_after(RELEASE_GRACE, shield=True):
+            with trio.CancelScope(shield=True):
                 await client.aclose()
 
-    async def _forward(self, answers: Any) -> None:
-        """Those that came as JSON, and the errors that the SDK gives in place of an answer."""
-        async for item in answers:
-            await self._mailbox.deliver(item)
-        self._mailbox.hang_up()
+    def send(self, outgoing: Outgoing) -> None:
+        if outgoing.message.get("method") == "initialize":
+            self._session.clear()  # of what the probe for a newer revision left
+        elif _VERSION in outgoing.headers:
+            self._session[_VERSION] = outgoing.headers[_VERSION]
+        if outgoing.is_request:
+            self._tasks.start_soon(self._request, outgoing)
+        elif len(self._notices) < _MAX_NOTICES:
+            self._notices.add(sent := trio.Event())
+            self._tasks.start_soon(self._notify, outgoing, sent)
+            if outgoing.message.get("method") == "notifications/initialized":
+                self._initialized = sent
+                self._tasks.start_soon(self._listen, sent)
+
+    def give_up(self, request: Outgoing, notice: Outgoing) -> None:
+        # From 2026 on, closing the response says it.
+        if request.arrived and self._session.get(_VERSION) not in MODERN_PROTOCOL_VERSIONS:
+            self.send(notice)
+
+    async def _take_leave(self) -> None:
+        for sent in [*self._notices]:
+            await sent.wait()
+        if _SESSION in self._session:
+            with suppress(*_ENDS_A_REQUEST):
+                async with self._open("DELETE", {}):
+                    pass
+
+    async def _notify(self, outgoing: Outgoing, sent: trio.Event) -> None:
+        with trio.move_on_after(_NOTICE_TIMEOUT), suppress(*_ENDS_A_REQUEST):
+            async with self._open("POST", outgoing.headers, outgoing):
+                pass
+        self._notices.remove(sent)
+        sent.set()
+
+    async def _request(self, request: Outgoing) -> None:
+        with request.wanted:
+            try:
+                if self._initialized is not None:
+                    await self._initialized.wait()  # or this might overtake it
+                await self._post(request)
+                failure = RequestFailed(_UNANSWERED, arrived=True, passing=True, responded=True)
+            except RequestFailed as refusal:
+                failure = refusal
+            except OAuthError as error:
+                failure = login_failure(error)
+            except MessageTooLarge as error:
+                failure = RequestFailed(str(error), arrived=True)
+            except _BROKEN as error:
+                problem = f"cannot be reached: {str(error) or type(error).__name__}"
+                unsendable = isinstance(error, httpx2.UnsupportedProtocol)
+                arrived = not (unsendable or isinstance(error, _NOT_CONNECTED))
+                failure = RequestFailed(problem, arrived=arrived, passing=not unsendable)
+            self._inbox.fail(request, failure)
+
+    async def _post(self, request: Outgoing) -> None:
+        position = _StreamPosition()
+        async with self._open("POST", request.headers, request) as response:
+            if not response.is_success:
+                raise await self._refusal(response)
+            if request.message["method"] == "initialize" and _SESSION in response.headers:
+                self._session[_SESSION] = response.headers[_SESSION]
+            if not _is_stream(response):
+                self._take(await response.aread(), request)
+            else:
+                with suppress(*_BROKEN):
+                    await self._read_events(response, position, request)
+        await self._resume(request, position)
+
+    async def _resume(self, request: Outgoing, position: _StreamPosition) -> None:
+        """Ask for the rest of a response that was cut. This never sends the request again."""
+        failures = 0
+        while not request.settled and position.last_id and failures < _RESUME_ATTEMPTS:
+            await trio.sleep(position.delay)
+            failures += 1
+            with suppress(*_BROKEN, OAuthError):
+                async with self._open("GET", position.headers) as response:
+                    if response.is_success and _is_stream(response):
+                        failures = 0
+                        await self._read_events(response, position, request)
+
+    async def _listen(self, initialized: trio.Event) -> None:
+        """Hold the stream on which a server of 2025 says what belongs to no request."""
+        await initialized.wait()
+        position, delays, was_open = _StreamPosition(), iter(_RELISTEN), False
+        while _SESSION in self._session:
+            with suppress(*_ENDS_A_REQUEST):
+                async with self._open("GET", position.headers) as response:
+                    if response.is_success and _is_stream(response):
+                        if was_open:
+                            self._inbox.note_tools_changed()  # perhaps, while nobody listened
+                        delays, was_open = iter(_RELISTEN), True
+                        await self._read_events(response, position, None)
+                    elif response.status_code < 500:
+                        if was_open:  # the next listing finds out whether the session has expired
+                            self._inbox.note_tools_changed()
+                        return
+            await trio.sleep(max(position.delay, next(delays)))
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, headers: Mapping[str, str], outgoing: Outgoing | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        await self._authorize()
+        headers, body = {**self._session, **headers}, None
+        if outgoing is not None:
+            headers["content-type"], body = "application/json", encode_json(outgoing.message)
+            outgoing.arrived = True
+        url = self._server.url
+        async with self._client.stream(method, url, headers=headers, content=body) as response:
+            yield response
+
+    async def _authorize(self) -> None:
+        """Asked for each request, so that a login takes effect in a program that is running."""
+        if self._client.auth is None and has_tokens_to_try(self._server):
+            async with self._authorizing:
+                open_url = self._server.oauth.open_url
+                self._client.auth = self._client.auth or await authorization_for(
+                    self._server, in_browser=open_url is not None, open_url=open_url
+                )
 
     async def _inspect(self, response: httpx2.Response) -> None:
-        if response.request.method == "POST":
-            self.status = response.status_code
+        """Sees each response before its body is read, also those that lead to another request."""
+        if token := response.request.headers.get("authorization"):
+            self._secrets.add_token(token)
         if response.headers.get("content-encoding", "identity").lower() != "identity":
-            raise httpx2.ReadError("it compresses its answers, though asked not to")
-        response.stream = _Body(response, self._mailbox)
+            raise RequestFailed("compresses its answers, though asked not to", arrived=True)
+        if response.has_redirect_location:
+            _check_redirect(response)
+        response.stream, response.encoding = _LimitedBody(response), "utf-8"
+
+    async def _refusal(self, response: httpx2.Response) -> RequestFailed:
+        status, message = response.status_code, parse_message(await response.aread())
+        error = message["error"] if message and is_error(message) else None
+        problem = f"answered with HTTP {status}" + (f": {error['message']}" if error else "")
+        # The protocol says 404, but servers that follow the TypeScript SDK's examples say 400.
+        lost = status == 404 or (status == 400 and b"session" in response.content[:500].lower())
+        if lost and _SESSION in response.request.headers:
+            self._inbox.retire("has lost its session")
+            return RequestFailed("has lost its session", passing=True)
+        if status in (401, 403):
+            return RequestFailed(problem, f"{LOG_IN}, or check its headers.", responded=True)
+        advice = "Check its url: it must speak streamable HTTP, not legacy SSE."
+        return RequestFailed(
+            problem,
+            advice if status in (404, 405) and not error else "",
+            arrived=True,
+            passing=status == 429 or status >= 500,
+            responded=True,
+            error=error,
+        )
+
+    async def _read_events(
+        self, response: httpx2.Response, position: _StreamPosition, request: Outgoing | None
+    ) -> None:
+        async for event in httpx2.EventSource(response, max_event_size=None):
+            if event.id.isascii() and event.id.isprintable():
+                position.last_id = event.id or position.last_id
+            if event.retry is not None:
+                position.delay = min(max(event.retry, 10), 60_000) / 1000
+            if event.event == "message" and event.data:
+                self._take(event.data, request)
+
+    def _take(self, data: str | bytes, request: Outgoing | None) -> None:
+        try:
+            if (message := parse_message(data)) is not None:
+                self._inbox.receive(message, len(data), request)
+                return
+            quoted = data[:_QUOTED_CHARS]
+            text = quoted if isinstance(quoted, str) else quoted.decode(errors="replace")
+            problem = f"sent an answer that is not MCP: {text}"
+        except MessageTooLarge as error:
+            problem = str(error)
+        if request is not None:
+            self._inbox.fail(request, RequestFailed(problem, arrived=True, responded=True))
 
 
-class _Body(httpx2.AsyncByteStream):
-    """What the SDK reads. It takes an `SSEError` as final, and would resume after any other."""
+async def _hold_nursery(
+    scope: trio.CancelScope, task_status: trio.TaskStatus[trio.Nursery]
+) -> None:
+    with scope:
+        async with open_plain_nursery() as nursery:
+            task_status.started(nursery)
+            await trio.sleep_forever()
 
-    def __init__(self, response: httpx2.Response, mailbox: Mailbox) -> None:
+
+def _is_stream(response: httpx2.Response) -> bool:
+    return str(response.headers.get("content-type", "")).lower().startswith(_SSE)
+
+
+def _check_redirect(response: httpx2.Response) -> None:
+    """The headers and the message were meant for one origin."""
+    here = response.request.url
+    there = here.join(response.headers["location"])
+    same_origin = there.netloc == here.netloc and there.scheme in (here.scheme, "https")
+    keeps_method = response.status_code in (307, 308) or response.request.method == "GET"
+    if not (same_origin and keeps_method):
+        place = there.copy_with(userinfo=b"", query=None, fragment=None)
+        advice = "If that is the server, use it as the url."
+        raise RequestFailed(f"redirects to {place}", advice, arrived=True)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    """Limits a body, or each event of it. httpx2's own limit strands the generators below it."""
+
+    def __init__(self, response: httpx2.Response) -> None:
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         self._stream = response.stream
-        self._request = response.request
-        self._is_sse = response.headers.get("content-type", "").lower().startswith(_SSE)
-        self._mailbox = mailbox
+        self._has_events = response.status_code == 200 and _is_stream(response)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        if not self._is_sse:
-            yield _mended(b"".join([chunk async for chunk in self._chunks()]))
-            return
-        headers = {"content-type": _SSE}
-        body = httpx2.Response(200, headers=headers, content=self._chunks(), request=self._request)
-        events = aiter(httpx2.EventSource(body, max_event_size=None))
-        try:
-            async for event in events:
-                if event.event == "message" and event.data:
-                    await self._deliver(event.data)
-                retry = "" if event.retry is None else f"retry: {event.retry}\n"
-                yield f"id: {event.id}\n{retry}\n".encode()
-        finally:
-            await _unwind(events)
-
-    async def _deliver(self, data: str) -> None:
-        if (message := parse(data)) is not None:
-            await self._mailbox.deliver(SessionMessage(message))
-        if is_answer(message) or (message is None and self._request.method == "POST"):
-            # Nobody hears of this if it did answer the request.
-            raise httpx2.SSEError(f"it ended with {data[:_QUOTED_CHARS]}")
-
-    async def _chunks(self) -> AsyncIterator[bytes]:
-        """Limits the body, or each event. httpx2's own limit strands the generators below it."""
         chunks, size, last_byte = aiter(self._stream), 0, b""
         async for chunk in chunks:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                await _unwind(chunks)
-                raise httpx2.SSEError(f"it {TOO_LARGE}")
-            if self._is_sse and _END_OF_EVENT.search(last_byte + chunk):
-                size = len(chunk)
+                await unwind_body(chunks)
+                raise MessageTooLarge(TOO_LARGE)
+            if self._has_events:
+                size += _LINE_COST * (chunk.count(b"\n") + chunk.count(b"\r"))
+                size = len(chunk) if _END_OF_EVENT.search(last_byte + chunk) else size
             last_byte = chunk[-1:]
             yield chunk
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-
-def _mended(body: bytes) -> bytes:
-    message = parse(body) if _SURROGATE.search(body) else None
-    return body if message is None else encode(message)
-
-
-async def _unwind(items: AsyncIterator[object]) -> None:
-    """A cancellation that is raised in the innermost generator ends all those around it."""
-    with trio.CancelScope(shield=True) as unwinding, suppress(httpx2.RequestError):
-        unwinding.cancel()
-        async for _ in items:
-            pass

@@ -1,9 +1,18 @@
-"""Mends the schemas that servers really write, which are often not quite JSON Schema."""
+"""Reads tools as servers really list them, with schemas that are often not quite JSON Schema."""
 
 import re
+from collections.abc import Container
 
-from uaifx.llm import Json, JsonObject, nests_too_deeply
+import attrs
+
+from uaifx.llm import Json, JsonObject, encode_json
+from uaifx.llm._json import MAX_DEPTH, nests_too_deeply
 from uaifx.tools import UnsupportedType
+from uaifx.tools.schema._effort import compile_pattern
+
+MAX_ENTRIES = 10_000
+MAX_TOOL_BYTES = 256 * 2**10
+_MAX_NAME_CHARS = 1000
 
 _HOLD_SCHEMAS = {
     *("additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "else", "if"),
@@ -12,12 +21,70 @@ _HOLD_SCHEMAS = {
 _NAME_SCHEMAS = {"$defs", "definitions", "dependentSchemas", "patternProperties", "properties"}
 
 
+@attrs.frozen
+class ListedTool:
+    name: str
+    entry: JsonObject = attrs.Factory(dict)
+    problem: str = ""
+    """Why it cannot be used."""
+
+    @property
+    def description(self) -> str:
+        entry, hints = self.entry, _member(self.entry, "annotations")
+        texts = (entry.get("description"), entry.get("title"), hints.get("title"))
+        return next((text for text in texts if text and isinstance(text, str)), "")
+
+    @property
+    def is_destructive(self) -> bool:
+        """The one hint that tightens policy. `idempotentHint` would let a retry repeat a call."""
+        hints = _member(self.entry, "annotations")
+        return hints.get("destructiveHint") is True and hints.get("readOnlyHint") is not True
+
+
+def listed_tool(entry: Json, accepted: Container[str]) -> ListedTool:
+    """`accepted` names the tools that the SDK is willing to call."""
+    if not (name := _name(entry)):
+        problem = "it has no name"
+    elif nests_too_deeply(entry, MAX_DEPTH + 1):
+        problem = "its schema is nested too deeply"
+    elif len(encode_json(entry)) > MAX_TOOL_BYTES:
+        problem = f"its definition is over {MAX_TOOL_BYTES >> 10} KiB"
+    elif name not in accepted:
+        problem = "its x-mcp-header annotations are invalid"
+    elif _member(entry, "execution").get("taskSupport") == "required":
+        problem = "it runs only as an MCP task"
+    else:
+        return ListedTool(name, entry)
+    return ListedTool(name[:_MAX_NAME_CHARS], problem=problem)
+
+
+def stand_ins(entries: list[Json], modern: bool) -> list[JsonObject]:
+    """All that the SDK needs of a page: names, and which arguments to repeat as headers. It would
+    refuse the page as it came for one malformed tool."""
+    tools = []
+    for entry in filter(_name, entries[:MAX_ENTRIES]):
+        fields = _member(_member(entry, "inputSchema"), "properties") if modern else {}
+        schema = {"type": "object", "properties": {} if nests_too_deeply(fields) else fields}
+        tools.append({"name": entry["name"], "inputSchema": schema})
+    return tools
+
+
+def _name(entry: Json) -> str:
+    return entry["name"] if isinstance(entry, dict) and isinstance(entry.get("name"), str) else ""
+
+
+def _member(entry: JsonObject, key: str) -> JsonObject:
+    value: Json = entry.get(key)
+    return value if isinstance(value, dict) else {}
+
+
 def arguments_schema(schema: Json) -> JsonObject:
     """Raises `UnsupportedType` unless `schema` can be taken for that of an object."""
-    mended = mended_schema(schema or {})
-    if mended.setdefault("type", "object") != "object":
+    mended = mended_schema({} if schema is True else schema or {})
+    kinds = mended.get("type", "object")
+    if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         raise UnsupportedType("its arguments are not an object")
-    return mended
+    return mended | {"type": "object"}
 
 
 def mended_schema(schema: Json) -> JsonObject:
@@ -45,7 +112,7 @@ def _mended(schema: Json, dialect: str) -> Json:
             mended[key] = _mended(value, dialect) if key in _HOLD_SCHEMAS else value
     _modernize(mended, schema, dialect)
     if isinstance(pattern := mended.get("pattern"), str) and not _compiles(pattern):
-        del mended["pattern"]  # JavaScript's syntax, such as \p{L}
+        del mended["pattern"]
     return mended
 
 
@@ -72,7 +139,7 @@ def _modernize(schema: JsonObject, original: JsonObject, dialect: str) -> None:
 
 def _compiles(pattern: str) -> bool:
     try:
-        re.compile(pattern)
-    except (re.error, OverflowError, RecursionError):
+        compile_pattern(pattern)
+    except ValueError:
         return False
     return True

@@ -13,7 +13,7 @@ from uaifx._extras import require_extra
 from uaifx.effect import Env
 from uaifx.tools import Toolkit
 
-from ._lines import MAX_MESSAGE_BYTES, Lines, LineTooLong
+from ._messages import MAX_MESSAGE_BYTES, Lines, MessageTooLarge
 from ._types import McpError
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ async def serve_stdio(
         redirect_stdout(sys.stderr),
     ):
         # The SDK's own files are read and written in threads, which no cancellation can end.
-        files: Any = Lines(stdin), _Writer(stdout)
+        files: Any = Lines(stdin), _TextWriter(stdout)
         try:
             async with stdio_server(*files) as (incoming, outgoing):
                 await server.run(incoming, outgoing, server.create_initialization_options())
         except ExceptionGroup as group:
-            if not isinstance(error := group.exceptions[0], LineTooLong):
+            if not isinstance(error := group.exceptions[0], MessageTooLarge):
                 raise
-            raise McpError(str(error)) from None
+            raise McpError(f"The client {error}.") from None
 
 
 def asgi_app(
@@ -127,7 +127,7 @@ def _claimed(descriptor: int, replacement: int) -> Iterator[trio.lowlevel.FdStre
         os.close(saved)
 
 
-class _Writer:
+class _TextWriter:
     def __init__(self, stream: trio.abc.SendStream) -> None:
         self._stream = stream
 

@@ -1,34 +1,32 @@
 """A server as a child process.
 
-The SDK's own transport has no bound on a line, hands the terminal to the child's stderr, and
-leaves the child's children running when the child itself exits in time.
+The SDK's own transport has no bound on a line, hands the terminal to the child's stderr, leaves
+the child's children running, and cannot tell which requests a dead server never read.
 """
 
 import logging
 import os
 import signal
 import subprocess
-from collections.abc import AsyncIterator, Callable
+import sys
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from weakref import WeakKeyDictionary
 
-import anyio
 import trio
-from anyio.streams.memory import MemoryObjectReceiveStream
 from mcp.client.stdio import get_default_environment
-from mcp.shared.message import SessionMessage
 
 from uaifx.effect import open_plain_nursery
+from uaifx.llm import encode_json
 
-from ._lines import TOO_LARGE, Lines, LineTooLong
-from ._mailbox import Mailbox, encode, parse
-from ._types import McpError, StdioServer, one_line, short_name, without_secrets
+from ._messages import Inbox, Lines, MessageTooLarge, Outgoing, RequestFailed, parse_message
+from ._servers import ServerSecrets, StdioServer, short_name
+from ._types import one_line
 
-EXIT_GRACE = 2.0
-"""Seconds that a server gets to exit after its stdin closes, and again after SIGTERM."""
-
+_EXIT_AFTER_STDOUT = 2.0
 _LAST_WORDS = 0.25
 _MAX_STRAY_LINES = 1000
+_MAX_UNSENT_NOTICES = 10_000
 _KEPT_STDERR = 8192
 _HARMLESS_VARIABLES = ("LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
 
@@ -36,17 +34,20 @@ logger = logging.getLogger("uaifx.mcp")
 
 
 class StdioTransport:
-    def __init__(
-        self, server: StdioServer, mailbox: Mailbox, on_junk: Callable[[str], None]
-    ) -> None:
+    def __init__(self, server: StdioServer, inbox: Inbox, secrets: ServerSecrets) -> None:
+        self.patience = 0.0
+        """Seconds that the server gets to exit after its stdin closes, and again after SIGTERM."""
         self._server = server
-        self._mailbox = mailbox
-        self._on_junk = on_junk
+        self._inbox = inbox
+        self._secrets = secrets
+        self._unsent: dict[Outgoing, None] = {}
+        self._writer = trio.lowlevel.ParkingLot()
+        self._written = 0
+        self._ends: WeakKeyDictionary[Outgoing, int] = WeakKeyDictionary()
+        """Where each request's JSON ends, in the bytes of stdin."""
         self._stderr = b""
         self._stderr_ended = trio.Event()
-        self._answered = self._killed = False
-        self.trouble = ""
-        """Why the server can no longer be used, as the rest of a sentence about it."""
+        self._closing = self._killed = False
 
     def clue(self) -> str:
         """The line of its stderr that most likely says why the server did not start."""
@@ -54,26 +55,34 @@ class StdioTransport:
         errors = [line for line in lines if "error" in line.lower() and not line[:1].isspace()]
         return f"Its stderr says: {(errors or lines)[-1]}" if lines else ""
 
+    def send(self, outgoing: Outgoing) -> None:
+        if outgoing.is_request or len(self._unsent) < _MAX_UNSENT_NOTICES:
+            self._unsent[outgoing] = None
+            self._writer.unpark()
+
+    def give_up(self, request: Outgoing, notice: Outgoing) -> None:
+        self._unsent.pop(request, None)
+        if request.arrived:
+            self.send(notice)
+
     @asynccontextmanager
-    async def open(self) -> AsyncIterator[Any]:
+    async def open(self) -> AsyncIterator[None]:
         process = await self._spawn()
-        outgoing, from_session = anyio.create_memory_object_stream[SessionMessage]()
         pipes = trio.CancelScope(shield=True)  # they are served until the process is gone
-        with outgoing, from_session, self._mailbox.connected_to(outgoing) as (incoming, mailbox):
-            async with open_plain_nursery() as nursery:
-                nursery.start_soon(self._serve_pipes, process, from_session, pipes)
-                try:
-                    yield incoming, mailbox
-                finally:
-                    incoming.close()
-                    outgoing.close()  # the writer closes stdin once it has sent what is left
-                    with trio.CancelScope(shield=True):
-                        try:
-                            await _stop(process, EXIT_GRACE if self._answered else 0)
-                        finally:
-                            self._kill(process)
-                            await process.wait()
-                            pipes.cancel()
+        async with open_plain_nursery() as nursery:
+            nursery.start_soon(self._serve_pipes, process, pipes)
+            try:
+                yield
+            finally:
+                self._closing = True  # the writer closes stdin once it has sent what is left
+                self._writer.unpark()
+                with trio.CancelScope(shield=True):
+                    try:
+                        await _stop(process, self.patience)
+                    finally:
+                        self._kill(process)
+                        await process.wait()
+                        pipes.cancel()
 
     async def _spawn(self) -> trio.Process:
         server = self._server
@@ -90,60 +99,80 @@ class StdioTransport:
                 start_new_session=True,  # a group to kill, out of reach of the terminal's Ctrl-C
             )
         except (OSError, ValueError) as error:
-            raise McpError(f"could not be started: {error}") from None
+            raise RequestFailed(f"could not be started: {error}") from None
 
     def _kill(self, process: trio.Process) -> None:
         if not self._killed:  # later, the group's number may belong to another
             self._killed = True
             _signal_group(process, signal.SIGKILL)
 
-    async def _serve_pipes(
-        self,
-        process: trio.Process,
-        from_session: MemoryObjectReceiveStream[SessionMessage],
-        scope: trio.CancelScope,
-    ) -> None:
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+    async def _serve_pipes(self, process: trio.Process, scope: trio.CancelScope) -> None:
+        assert isinstance(process.stdin, trio.lowlevel.FdStream)
+        assert process.stdout and process.stderr  # noqa: PT018
         async with process.stdin, process.stdout, process.stderr:
             with scope:
                 async with open_plain_nursery() as nursery:
-                    nursery.start_soon(_write, from_session, process.stdin)
+                    nursery.start_soon(self._write, process.stdin)
                     nursery.start_soon(self._read_stderr, process.stderr)
-                    nursery.start_soon(self._read, process)
+                    nursery.start_soon(self._read, process, process.stdin)
                     await process.wait()
                     # Its children may hold the pipes open, and the calls would wait for ever.
                     self._kill(process)
-                    await trio.sleep(EXIT_GRACE)
-                    self.trouble = self.trouble or _ending(process)
-                    self._mailbox.hang_up()
+                    await trio.sleep(_EXIT_AFTER_STDOUT)
+                    self._hang_up(_ending(process), process.stdin)
 
-    async def _read(self, process: trio.Process) -> None:
+    async def _write(self, stdin: trio.lowlevel.FdStream) -> None:
+        while self._unsent or not self._closing:
+            if not self._unsent:
+                await self._writer.park()
+                continue
+            del self._unsent[outgoing := next(iter(self._unsent))]
+            rest = memoryview(encode_json(outgoing.message) + b"\n")
+            outgoing.arrived, self._ends[outgoing] = True, self._written + len(rest) - 1
+            with suppress(BrokenPipeError):  # the reader finds out why
+                while rest:  # `send_all` would not tell how much of it was written
+                    await trio.lowlevel.wait_writable(stdin)
+                    with suppress(BlockingIOError):
+                        count = os.write(stdin.fileno(), rest)
+                        self._written, rest = self._written + count, rest[count:]
+        await stdin.aclose()
+
+    async def _read(self, process: trio.Process, stdin: trio.lowlevel.FdStream) -> None:
         assert process.stdout
         try:
-            await self._forward(Lines(process.stdout))
-        except LineTooLong:
-            self.trouble = TOO_LARGE
-        if self.trouble:
-            self._kill(process)
-        else:
-            with trio.move_on_after(EXIT_GRACE):
+            problem = await self._forward(Lines(process.stdout))
+        except MessageTooLarge as error:
+            problem = str(error)
+        if not problem:
+            with trio.move_on_after(_EXIT_AFTER_STDOUT):
                 await process.wait()
             with trio.move_on_after(_LAST_WORDS):
                 await self._stderr_ended.wait()
-            self.trouble = _ending(process)
-        self._mailbox.hang_up()
+            problem = _ending(process)
+        if not self._closing:
+            self._kill(process)
+            await process.wait()
+            self._hang_up(problem, stdin)
 
-    async def _forward(self, lines: Lines) -> None:
+    async def _forward(self, lines: Lines) -> str:
         strays = 0
         async for line in lines:
-            if (message := parse(line)) is not None:
-                self._answered, strays = True, 0
-                await self._mailbox.deliver(SessionMessage(message))
+            if (message := parse_message(line)) is not None:
+                strays = 0
+                self._inbox.receive(message, len(line))
             elif (strays := strays + 1) > _MAX_STRAY_LINES:
-                self.trouble = "floods its stdout with text that is not MCP"
-                return
+                return "floods its stdout with text that is not MCP"
             elif line:
-                self._on_junk(line)
+                self._inbox.note_junk(line)
+        return ""
+
+    def _hang_up(self, problem: str, stdin: trio.lowlevel.FdStream) -> None:
+        """The server is dead, so what is still in the pipe will never reach it."""
+        if not self._closing:
+            read = self._written - _unread_bytes(stdin)
+            for outgoing, end in self._ends.items():
+                outgoing.arrived = end <= read
+            self._inbox.hang_up(problem)
 
     async def _read_stderr(self, stderr: trio.abc.ReceiveStream) -> None:
         unlogged = b""
@@ -153,18 +182,19 @@ class StdioTransport:
                 # Whole lines only, or a secret that is split over two reads would not be found.
                 *lines, unlogged = (unlogged[:_KEPT_STDERR] + data).split(b"\n")
                 for line in lines:
-                    text = without_secrets(line.decode(errors="replace"), self._server)
+                    text = self._secrets.hide(line.decode(errors="replace"))
                     logger.debug("%s: %s", short_name(self._server), one_line(text))
         self._stderr_ended.set()
 
 
-async def _write(
-    messages: MemoryObjectReceiveStream[SessionMessage], stdin: trio.abc.SendStream
-) -> None:
-    async with stdin:
-        async for item in messages:
-            with suppress(trio.BrokenResourceError):  # the reader finds out why
-                await stdin.send_all(encode(item.message) + b"\n")
+def _unread_bytes(pipe: trio.lowlevel.FdStream) -> int:
+    """Only Linux tells the writing end. Elsewhere, all that was written counts as read."""
+    if sys.platform != "linux":
+        return 0
+    import fcntl
+    import termios
+
+    return int.from_bytes(fcntl.ioctl(pipe.fileno(), termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 async def _stop(process: trio.Process, patience: float) -> None:
@@ -172,7 +202,7 @@ async def _stop(process: trio.Process, patience: float) -> None:
         await process.wait()
     if process.returncode is None:
         _signal_group(process, signal.SIGTERM)
-        with trio.move_on_after(EXIT_GRACE):
+        with trio.move_on_after(patience):
             await process.wait()
 
 

@@ -1,8 +1,10 @@
 """A server on the official package. As a program, it speaks stdio."""
 
+from typing import Annotated
+
 import trio
 from mcp import types
-from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver import Context, Elicit, ElicitationResult, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
 from pydantic import BaseModel
 
@@ -12,6 +14,23 @@ PNG = b"\x89PNG\r\n\x1a\n"
 class Weather(BaseModel):
     city: str
     degrees: float
+
+
+class Seat(BaseModel):
+    row: int
+    meal: str = "none"
+
+
+class Card(BaseModel):
+    number: str
+
+
+def which_seat(flight: str) -> Elicit[Seat]:
+    return Elicit(f"Which seat on {flight}?", Seat)
+
+
+def which_card(seat: Annotated[Seat, Resolve(which_seat)]) -> Elicit[Card]:
+    return Elicit(f"Which card for row {seat.row}?", Card)
 
 
 def make_server():
@@ -50,6 +69,38 @@ def make_server():
     async def picture(size: int = 0):
         note = types.TextResourceContents(uri="note://1", text="a note")
         return [Image(data=PNG + bytes(size), format="png"), types.EmbeddedResource(resource=note)]
+
+    @server.tool()
+    async def book(
+        flight: str, seat: Annotated[ElicitationResult[Seat], Resolve(which_seat)]
+    ) -> str:
+        return f"{flight}: {seat.data if seat.action == 'accept' else seat.action}"
+
+    @server.tool()
+    async def buy(flight: str, card: Annotated[Card, Resolve(which_card)]) -> str:
+        return f"{flight}: {card}"
+
+    @server.tool()
+    async def learn(ctx: Context, name: str) -> None:
+        server.add_tool(lambda: name, name=name)
+        await ctx.notify_tools_changed()
+        await ctx.session.send_tool_list_changed()
+
+    @server.resource("note://today", description="What to do.")
+    async def today() -> str:
+        return "Buy milk."
+
+    @server.resource("picture://{name}", mime_type="image/png")
+    async def pictures(name: str) -> bytes:
+        return PNG + name.encode()
+
+    @server.prompt()
+    async def review(code: str, tone: str = "kind") -> list[dict]:
+        """Review some code."""
+        return [
+            {"role": "user", "content": f"Be {tone} about {code}"},
+            {"role": "assistant", "content": "Gladly."},
+        ]
 
     return server
 

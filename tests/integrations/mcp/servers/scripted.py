@@ -8,12 +8,26 @@ import sys
 import time
 
 settings = json.loads(sys.argv[1])
-HABITS = "reply die say environment spawn hang burst error pid huge ping".split()  # noqa: SIM905
+HABITS = [
+    *("reply", "die", "say", "environment", "spawn", "hang", "burst", "error", "pid", "huge"),
+    *("ping", "stall", "change", "echo", "ask", "withdraw"),
+]
+asking = {}
 pages = settings.get("pages") or [[{"name": name} for name in HABITS]]
 
 
 def send(**message):
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def note(line):
+    if "log" in settings:
+        with open(settings["log"], "a") as log:
+            print(line, file=log)
+
+
+def answer(request_id, value):
+    send(id=request_id, result={"content": [{"type": "text", "text": json.dumps(value)}]})
 
 
 def call(request_id, params):
@@ -24,6 +38,7 @@ def call(request_id, params):
         send(method="notifications/progress", params={"progressToken": token, "progress": step})
 
     value = params["name"]
+    note(value)
     if "result" in arguments:
         return send(id=request_id, result=arguments["result"])
     match params["name"]:
@@ -51,12 +66,33 @@ def call(request_id, params):
             for number in range(arguments["times"]):
                 send(id=f"ping {number}", method="ping")
             progress(0)
+        case "stall":
+            progress(os.getpid())
+            time.sleep(60)
+        case "change":
+            pages[:] = [[{"name": "change"}, *arguments["tools"]]]
+            if not arguments.get("quietly"):
+                send(method="notifications/tools/list_changed")
+        case "echo":
+            value = arguments
+        case "ask":  # once `together` calls are waiting, each asks its question
+            asking[f"about {request_id}"] = request_id, arguments["question"]
+            if len(asking) >= arguments.get("together", 1):
+                for id, (_, question) in [*asking.items()][-arguments.get("together", 1) :]:
+                    send(id=id, method="elicitation/create", params=question)
+            return None
+        case "withdraw":
+            for id, (asker, _) in asking.items():
+                send(method="notifications/cancelled", params={"requestId": id})
+                answer(asker, "withdrawn")
         case "error":
             return send(id=request_id, error={"code": -32603, "message": arguments["message"]})
-    content = [{"type": "text", "text": json.dumps(value)}]
-    return send(id=request_id, result={"content": content})
+    return answer(request_id, value)
 
 
+note("start")
+if os.path.exists(settings.get("broken_while", "")):
+    sys.exit(4)
 if settings.get("stubborn"):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 if "meet" in settings:  # starts only if another server starts at the same time
@@ -69,9 +105,13 @@ if "exit" in settings:
 for line in sys.stdin:
     request = json.loads(line)
     params = request.get("params", {})
+    if request.get("id") in asking:
+        answer(asking.pop(request["id"])[0], request.get("result") or request["error"])
     if settings.get("mute") or "method" not in request:
         continue
     match request["method"]:
+        case method if method in settings:
+            send(id=request["id"], result=settings[method])
         case "initialize":
             info = {"name": "scripted", "version": "1"}
             offer = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
