@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import pydantic
 import pytest
 
 from tests.encoding.sample import sample_records
@@ -38,7 +39,14 @@ from uaifx import (
     tool_call,
     user,
 )
-from uaifx.agents import MessageReceived, open_questions
+from uaifx.agents import (
+    AnswerReceived,
+    Compacted,
+    MessageReceived,
+    RunEnded,
+    TurnRejected,
+    open_questions,
+)
 from uaifx.encoding import Show, error_json, event_json, result_json, value_json, visible
 from uaifx.observe import all_metrics, make_event
 from uaifx.testing import ScriptedModel
@@ -100,6 +108,10 @@ def test_a_trusted_model_event_has_its_stored_form(event):
         ToolOutput(PENDING),
         ToolOutput(Failure("execution_error", "Failed.", exception=ValueError(SECRET))),
         MessageReceived(user(IMAGE)),
+        Compacted(user(SECRET)),
+        TurnRejected(user(SECRET)),
+        AnswerReceived(QUESTION.deny(SECRET)),
+        RunEnded(outcome="suspended", questions=(QUESTION,)),
         QUESTION,
         TURN,
         PENDING,
@@ -234,6 +246,22 @@ async def test_a_result_holds_the_open_questions_and_the_signals():
         "call": {"type": "tool_call", "id": "1", "name": "pay", "input": {"euros": 5}},
         "answer_schema": None,
     }
+
+
+async def test_a_result_holds_a_typed_answer():
+    scripted = ScriptedModel('{"left": 1, "right": 2}')
+    state, _ = await run_agent(scripted, output=Pair)
+    assert result_json(state)["output"] == {"left": 1, "right": 2}
+
+
+def test_a_pydantic_model_keeps_its_secrets_and_ours():
+    class Note(pydantic.BaseModel, arbitrary_types_allowed=True):
+        event: object = pydantic.Field(serialization_alias="theEvent")
+        key: pydantic.SecretStr
+        excluded: str = pydantic.Field(SECRET, exclude=True)
+
+    note = Note(event=ReasoningDelta(SECRET), key=SECRET)
+    assert SECRET not in json.dumps([value_json(note), value_json(Note(event=1, key=SECRET))])
 
 
 async def test_merged_streams_each_have_a_result():

@@ -13,9 +13,21 @@ from typing import Any, final
 
 import attrs
 
-from uaifx.agents import AgentEvent, AgentState, MessageReceived, open_questions
+from uaifx.agents import (
+    AgentState,
+    AnswerReceived,
+    Compacted,
+    JournalBusy,
+    JournalEvent,
+    MessageReceived,
+    RunEnded,
+    RunStarted,
+    StaleAnswer,
+    ToolStarted,
+    TurnRejected,
+    open_questions,
+)
 from uaifx.llm import (
-    MAX_DEPTH,
     Conversation,
     Failure,
     HostedToolCall,
@@ -42,6 +54,8 @@ from uaifx.llm import (
     encode_json,
     to_json,
 )
+from uaifx.llm._converter import tag_of
+from uaifx.llm._json import MAX_DEPTH
 from uaifx.observe import (
     CustomMetric,
     Throughput,
@@ -63,10 +77,17 @@ _METRICS = {
     TimeToCompletion: "time_to_completion",
     CustomMetric: "custom",
 }
-_EVENTS = (*typing.get_args(AgentEvent), Question, Asked, *_METRICS)
+_EVENTS = (*typing.get_args(JournalEvent), Question, Asked, *_METRICS)
 _PRIVATE = (BaseException, Origin, Model, Request, AgentState)
 _PRIVATE_IN_PARTS = ("origin", "suspension", "output")  # a hosted tool's output can be encrypted
+_FRONT_END = "front-end"
 _MODEL_FAILED = "The model could not answer."
+_FAILURES = {
+    "internal": "The run failed with an internal error.",
+    "crashed": "The server stopped during the run.",
+    "busy": "An answer is still under way.",
+    "stale_answer": "That question is no longer open.",
+}
 
 _abridged = reprlib.Repr()
 _abridged.maxother = _abridged.maxstring = 1000
@@ -113,7 +134,8 @@ def event_json(event: object, *, show: Show = NOTHING_MORE, trusted: bool = Fals
         trusted: Include everything, with a turn's `model` and a run's `cost`. Otherwise these are
             left out at any depth, also inside your own events: each part's `origin`, a hosted
             tool's `output`, the `suspension` of a pending call, exceptions, the words of errors
-            and resets, and fields of your classes that are private or have `repr=False`.
+            and resets, and fields of your attrs classes and dataclasses that are private or have
+            `repr=False`. A Pydantic model goes out as it dumps itself.
             `"<ClassName>"` stands for a `Request`, `Model` or `AgentState`, and for a value
             with no JSON form.
 
@@ -126,7 +148,12 @@ def event_json(event: object, *, show: Show = NOTHING_MORE, trusted: bool = Fals
     | `turn_complete` | `turn`, with `message`, `finish` and `usage` |
     | `tool_progress` | `call_id`, `name`, and `value` or `event` (a sub-agent's record) |
     | `tool_output` | `result`: `ok` with its `value`, or `failure` with `kind` and `reason` |
-    | `message_received` | `message` |
+    | `message_received` | `message`, and the `id` that a front end gave it |
+    | `answer_received` | `question_id`, `approved` |
+    | `turn_rejected`, `compacted` | `message`, for a trusted reader |
+    | `run_started` | None. This and the next two come from a journal |
+    | `tool_started` | `call_id`, `name` |
+    | `result`, `error` | For `RunEnded`: as below, with `questions`, without `signals` or `output` |
     | `question` | `id`, `kind`, `call`, `answer_schema` |
     | `metric` | `metric`, such as `time_to_first_token`, and the event's fields |
     | `custom` | `name` (the class) and `value` |
@@ -137,9 +164,9 @@ def event_json(event: object, *, show: Show = NOTHING_MORE, trusted: bool = Fals
 def result_json(state: object, *, show: Show = NOTHING_MORE, trusted: bool = False) -> JsonObject:
     """The last record of a stream that raised nothing, from its state.
 
-    An agent's has `outcome`, `text`, `signals`, `questions` (those that are open), `steps` and
-    `usage`. That of `stream_turn` has `finish`, `text` and `usage`, and that of `merge` has
-    `results`, one for each stream. `show` and `trusted` are as for `event_json`.
+    An agent's has `outcome`, `text`, `signals`, `questions` (those that are open), `steps`,
+    `usage` and any `output`. That of `stream_turn` has `finish`, `text` and `usage`, and that of
+    `merge` has `results`, one for each stream. `show` and `trusted` are as for `event_json`.
     """
     return _Audience.of(show, trusted).result(state)
 
@@ -147,21 +174,19 @@ def result_json(state: object, *, show: Show = NOTHING_MORE, trusted: bool = Fal
 def error_json(error: Exception, state: object = None, *, trusted: bool = False) -> JsonObject:
     """The last record of a stream that raised `error`.
 
-    It has `kind` (a `ModelError.kind`, or `internal`), `message` and `retryable`, and an agent's
-    `steps` and `usage`. Only a `trusted` reader gets the error's own words, which can name your
-    account.
+    It has `kind`, `message` and `retryable`, and an agent's `steps` and `usage`. The kind is a
+    `ModelError.kind`, or `busy`, `stale_answer`, `crashed` or `internal`. Only a `trusted` reader
+    gets the error's own words, which can name your account.
     """
     if isinstance(error, ModelError):
-        kind, message, retryable = str(error.kind), _MODEL_FAILED, error.retryable
+        record = _failure(error.kind, error.retryable)
+    elif isinstance(error, JournalBusy):
+        record = _failure("busy", retryable=True)
     else:
-        kind, message, retryable = "internal", "The run failed with an internal error.", False
-    record = {
-        "type": "error",
-        "outcome": "failed",
-        "kind": kind,
-        "message": str(error) if trusted else message,
-        "retryable": retryable,
-    }
+        kind = "stale_answer" if isinstance(error, StaleAnswer) else "internal"
+        record = _failure(kind, retryable=False)
+    if trusted:
+        record["message"] = str(error)
     return record | _spent(state, trusted) if isinstance(state, AgentState) else record
 
 
@@ -212,7 +237,23 @@ class _Audience:
                     output["exception"] = {"type": type(error).__name__, "message": str(error)}
                 return output
             case MessageReceived(message):
-                return {"type": "message_received", "message": self._message(message)}
+                return {"type": "message_received", "message": self._message(message)} | _id(
+                    message
+                )
+            case AnswerReceived(answer):
+                record = {"question_id": answer.question_id, "approved": answer.approved}
+                value = {"value": answer.value} if self.trusted else {}
+                return {"type": "answer_received", **record, **value}
+            case TurnRejected(message) | Compacted(message):
+                # Both are written for the model, and a summary retells tools' results.
+                told = {"message": self._message(message)} if self.trusted else {}
+                return {"type": tag_of(type(event)), **told}
+            case RunStarted():
+                return {"type": "run_started"}
+            case ToolStarted(call_id, name):
+                return {"type": "tool_started", "call_id": call_id, "name": name}
+            case RunEnded():
+                return self._ending(event)
             case Asked():
                 return self.event(event.question)
             case Question(kind, call, schema):
@@ -228,12 +269,10 @@ class _Audience:
             case AgentState():
                 signals = [{"name": s.name, "value": self.value(s.value)} for s in state.signals]
                 questions = [*map(self.event, open_questions(state.history))]
-                record |= {"outcome": state.outcome, "text": state.text}
-                record |= {
-                    "signals": signals,
-                    "questions": questions,
-                    **_spent(state, self.trusted),
-                }
+                record |= {"outcome": state.outcome, "text": state.text, "signals": signals}
+                record |= {"questions": questions, **_spent(state, self.trusted)}
+                if state.output is not None:
+                    record["output"] = self.value(state.output)
             case Conversation():
                 with suppress(IncompleteError):
                     turn = state.turn
@@ -253,6 +292,14 @@ class _Audience:
                     return _abridged.repr(value)
             return _placeholder(value)
         return encoded
+
+    def _ending(self, ended: RunEnded) -> JsonObject:
+        if ended.outcome == "failed":
+            record = _failure(ended.error_kind or "internal", ended.retryable)
+        else:
+            record = {"type": "result", "outcome": ended.outcome, "text": ended.text}
+        record["questions"] = [*map(self.event, ended.questions)]
+        return record | {"steps": ended.steps, "usage": to_json(ended.usage)}
 
     def _progress(self, progress: ToolProgress) -> JsonObject:
         within = _Audience(self.show, self.trusted, self._sees_result_of(progress.name))
@@ -335,8 +382,24 @@ def _shown_fields(value: Any) -> Mapping[Any, object] | None:
     return {one.name: getattr(value, one.name) for one in fields if one.repr and one.name[0] != "_"}
 
 
+def sent_as(id: str, message: Message) -> Message:
+    """Keep a front end's id with its message, so that one which is sent twice is known again."""
+    first = attrs.evolve(message.parts[0], origin=Origin(_FRONT_END, "", "", {"id": id}))  # type: ignore[misc]
+    return Message(message.role, [first, *message.parts[1:]])
+
+
+def _id(message: Message) -> JsonObject:
+    origin = getattr(message.parts[0], "origin", None) if message.parts else None
+    return {"id": origin.data["id"]} if origin and origin.provider == _FRONT_END else {}
+
+
 def _placeholder(value: object) -> str:
     return f"<{type(value).__name__}>"
+
+
+def _failure(kind: str, retryable: bool) -> JsonObject:
+    about = {"kind": kind, "message": _FAILURES.get(kind, _MODEL_FAILED), "retryable": retryable}
+    return {"type": "error", "outcome": "failed", **about}
 
 
 def _spent(state: AgentState, trusted: bool) -> JsonObject:
