@@ -1,75 +1,97 @@
-"""Measure every contender on every workload, interleaved, and print the medians as a table."""
+"""Measure the client's CPU on every workload, interleaved, and print the medians as tables."""
 
 import argparse
-import json
 import statistics
-import subprocess
-import sys
-from pathlib import Path
 
-from chart import chart
-from measure import CONTENDERS
+from environments import measure
 
-FRAMEWORKS = ("pydantic-ai", "openai-agents")
+BASELINES = ("direct", "httpx")
+FRAMEWORKS = ("openai-agents", "pydantic-ai")
+VARIANTS = (
+    "responses",
+    "messages",
+    "fallback",
+    "throttle",
+    "traced",
+    "journal",
+    "asyncio",
+    "uvloop",
+)
 
-# name: (arguments of measure.py, the figure to compare)
+
+def runs(ours, frameworks, httpx=0):
+    """How often each contender runs. Those that take long, and are far off, run less often."""
+    return {"uaifx": ours, "direct": ours, "httpx": httpx, **dict.fromkeys(FRAMEWORKS, frameworks)}
+
+
+# name: (arguments of measure.py, runs)
 WORKLOADS = {
-    "stream": (["stream"], "us_per_delta"),
-    "paced": (["paced", "--tls"], "us_per_delta"),
-    "loop-50": (["loop", "-n", "50"], "ms_per_turn"),
-    "loop-500": (["loop", "-n", "500"], "ms_per_turn"),
-    "swarm-1000": (["swarm", "-n", "1000"], "ms_per_agent"),
-    "cold": (["cold"], "cold_ms"),
+    "crowd": (["crowd", "--tls"], runs(5, 3) | dict.fromkeys(VARIANTS, 3)),
+    "swarm": (["swarm", "-n", "300", "--tls"], runs(3, 1)),
+    "loop-50": (["loop", "-n", "50"], runs(7, 1)),
+    "loop-500": (["loop", "-n", "500"], runs(3, 0)),
+    "stream": (["stream"], runs(5, 1, httpx=5)),
+    "cold": (["cold"], runs(7, 1, httpx=7)),
+    "swarm-10000": (["swarm", "-n", "10000"], {"uaifx": 1}),
 }
 
 
-def measure(contender, workload):
-    script = Path(__file__).with_name("measure.py")
-    command = [sys.executable, script, contender, *WORKLOADS[workload][0]]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+def interleaved(arguments, counts):
+    """Each contender's results, in the order of the rounds."""
+    results = {contender: [] for contender, count in counts.items() if count}
+    for round in range(max(counts.values())):
+        for contender, found in results.items():
+            if round < counts[contender]:
+                found.append(measure(contender, *arguments))
+    return results
 
 
-def medians(workload, contenders, runs):
-    results = {contender: [] for contender in contenders}
-    for _ in range(runs):
-        for contender in contenders:
-            results[contender].append(measure(contender, workload))
-    figures = {"cpu": WORKLOADS[workload][1], "peak_mb": "peak_rss_mb"}
-    return {
-        contender: {name: statistics.median(r[key] for r in found) for name, key in figures.items()}
-        for contender, found in results.items()
-    }
+def median(results, figure="cpu"):
+    return statistics.median(result[figure] for result in results)
 
 
-def row(workload, found):
-    cpu = {contender: figures["cpu"] for contender, figures in found.items()}
-    best = min((cpu[name] for name in FRAMEWORKS if name in cpu), default=None)
-    return [
-        workload,
-        WORKLOADS[workload][1].replace("_", " "),
-        *(f"{figure:.4g}" for figure in cpu.values()),
-        f"{best / cpu['uaifx']:.1f}" if best else "",
-        f"{cpu['uaifx'] / cpu['floor']:.2f}",
-        f"{found['uaifx']['peak_mb']:.0f}",
-    ]
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_head(*cells):
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", action="append", choices=WORKLOADS)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--no-frameworks", action="store_true", help="only uaifx and the floor")
-    parser.add_argument("--chart", type=Path, help="also draw the results to this SVG file")
+    parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="beside uaifx")
+    parser.add_argument("--runs", type=int, help="the same number for every contender")
     options = parser.parse_args()
-    contenders = [c for c in CONTENDERS if not (options.no_frameworks and c in FRAMEWORKS)]
-    head = ["Workload", "CPU in", *contenders, "Times less", "Against floor", "Peak MB"]
-    print(f"| {' | '.join(head)} |\n|{' --- |' * len(head)}")
-    results = {}
+    columns = ("uaifx", *BASELINES, *FRAMEWORKS)
+    print_head("Workload", "CPU in", *columns, "uaifx / direct", "Peak MB of uaifx")
+    crowd = {}
     for workload in options.workload or WORKLOADS:
-        found = results[workload] = medians(workload, contenders, options.runs)
-        print(f"| {' | '.join(row(workload, found))} |", flush=True)
-    if options.chart:
-        options.chart.write_text(chart(results))
+        arguments, counts = WORKLOADS[workload]
+        wanted = {
+            name: count and (options.runs or count)
+            for name, count in counts.items()
+            if name in ("uaifx", *(options.only or counts))
+        }
+        results = interleaved(arguments, wanted)
+        cpu = {name: median(found) for name, found in results.items()}
+        print_row(
+            workload,
+            results["uaifx"][0]["unit"],
+            *(f"{cpu[name]:.4g}" if name in cpu else "" for name in columns),
+            f"{cpu['uaifx'] / cpu['direct']:.2f}" if "direct" in cpu else "",
+            f"{median(results['uaifx'], 'peak_mb'):.0f}",
+        )
+        crowd = results if workload == "crowd" else crowd
+    if variants := [name for name in VARIANTS if name in crowd]:
+        print()
+        print_head("crowd with", "µs a delta", "Times plain uaifx in the same round")
+        for name in variants:
+            pairs = zip(crowd[name], crowd["uaifx"], strict=False)
+            ratio = statistics.median(one["cpu"] / plain["cpu"] for one, plain in pairs)
+            print_row(name, f"{median(crowd[name]):.4g}", f"{ratio:.2f}")
 
 
 if __name__ == "__main__":

@@ -4,22 +4,66 @@ A contender is an async context manager that yields `run(model, on_text)`, which
 to its answer. Imports stay inside the functions so that the cold workload can time them.
 """
 
-from contextlib import asynccontextmanager
+import itertools
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from job import PROMPT, TIMEOUT, TOOLS
 
 
 @asynccontextmanager
 async def uaifx_agent(options):
+    """With default settings, or with the one thing added that the contender is named after."""
     from uaifx import Client, Request, TextDelta, Toolkit, agent, model, tool
 
+    variant = options.contender
+    provider = {"responses": "openai", "messages": "anthropic"}.get(variant, "openai-chat")
     toolkit = Toolkit.from_iterable(map(tool, TOOLS.values()))
-    async with Client(ssl_context=options.ssl) as client:
+
+    def request(name):
+        target = model(f"{provider}:{name}", base_url=f"{options.url}/v1", api_key="dummy")
+        return Request(target, prompt=PROMPT)
+
+    def task_for(name, **extra):
+        return agent(request(name), toolkit, max_steps=10_000, **extra)
+
+    async with AsyncExitStack() as stack:
+        enter, make, guest = stack.enter_async_context, task_for, None
+        if options.loop != "trio":
+            from uaifx.integrations.asyncio import open_guest
+
+            guest = await enter(open_guest())
+            enter = guest.enter
+        client = await enter(Client(ssl_context=options.ssl))
+        env = client.env
+        if variant == "fallback":
+            from uaifx import Fallback
+
+            env = Fallback(client, request("backup").model).env
+        elif variant == "throttle":
+            from uaifx import Throttle
+
+            env = Throttle(concurrency=1000, requests=10**5, tokens=10**9).wrap(client).env
+        elif variant == "traced":
+            from uaifx.observe import otlp, traced
+
+            env = await enter(env.provide(otlp(options.url, interval=1, ssl_context=options.ssl)))
+
+            def make(name):
+                return task_for(name).pipe(traced())
+        elif variant == "journal":
+            from tempfile import TemporaryDirectory
+
+            from uaifx.store import open_store
+
+            store = await enter(open_store(f"{stack.enter_context(TemporaryDirectory())}/runs.db"))
+            ids = map(str, itertools.count())
+
+            def make(name):
+                return task_for(name, journal=store.journal(next(ids)))
 
         async def run(name, on_text):
-            target = model(f"openai-chat:{name}", base_url=f"{options.url}/v1")
-            task = agent(Request(target, prompt=PROMPT), toolkit, max_steps=10_000)
-            async with task.open(client.env) as events:
+            task = make(name)
+            async with guest.open(task, env) if guest else task.open(env) as events:
                 async for event in events:
                     if isinstance(event, TextDelta):
                         await on_text(event.text)

@@ -43,7 +43,7 @@ SCHEMAS = [
 
 async def gather(loop, function, items):
     """Call `function` on every item concurrently, using the loop's own primitives."""
-    if loop == "asyncio":
+    if loop != "trio":
         import asyncio
 
         return await asyncio.gather(*map(function, items))
@@ -59,3 +59,7 @@ async def gather(loop, function, items):
         for index, item in enumerate(items):
             nursery.start_soon(store, index, item)
     return results
+
+
+def percentile(values, rank):
+    return sorted(values)[len(values) * rank // 100]

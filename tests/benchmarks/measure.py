@@ -2,6 +2,7 @@
 
 import argparse
 import http.client
+import importlib
 import json
 import os
 import resource
@@ -13,9 +14,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import baselines
 import contenders
 import job
-from floor import floor
 
 # Nothing may leave the machine: set before any peer is imported.
 os.environ.update(
@@ -31,28 +32,31 @@ HOST = "127.0.0.1"
 
 # name: (contender, event loop). Neither framework starts under Trio.
 CONTENDERS = {
-    "uaifx": (contenders.uaifx_agent, "trio"),
-    "floor": (floor, "trio"),
+    **dict.fromkeys(
+        ("uaifx", "responses", "messages", "fallback", "throttle", "traced", "journal"),
+        (contenders.uaifx_agent, "trio"),
+    ),
+    "asyncio": (contenders.uaifx_agent, "asyncio"),
+    "uvloop": (contenders.uaifx_agent, "uvloop"),
+    "direct": (baselines.direct, "trio"),
+    "httpx": (baselines.on_httpx, "trio"),
     "pydantic-ai": (contenders.pydantic_ai_peer, "asyncio"),
     "openai-agents": (contenders.openai_agents_peer, "asyncio"),
 }
 
-DEFAULT_N = {"stream": 20_000, "paced": 200, "loop": 50, "swarm": 100, "cold": 1}
+DEFAULT_N = {"stream": 20_000, "crowd": 30, "loop": 50, "swarm": 300, "cold": 1, "capacity": 15}
+WARM_UP = "turns=2,calls=2,deltas=20"
 
 
 def plan(workload, n):
     """Return (agents, server script, unit name, unit count)."""
+    swarm = {"turns": 2, "calls": 2, "deltas": 50, "pace_ms": 20}
     return {
-        "stream": (1, {"deltas": n}, "us_per_delta", n / 1e6),
-        "paced": (10, {"deltas": n, "pace_ms": 20}, "us_per_delta", 10 * n / 1e6),
-        "loop": (1, {"turns": n, "calls": 4, "deltas": 1}, "ms_per_turn", (n + 1) / 1e3),
-        "swarm": (
-            n,
-            {"turns": 2, "calls": 2, "deltas": 50, "pace_ms": 20},
-            "ms_per_agent",
-            n / 1e3,
-        ),
-        "cold": (1, {"deltas": 1}, "cold_ms", 1 / 1e3),
+        "stream": (1, {"deltas": n}, "µs a delta", n / 1e6),
+        "crowd": (n, {"deltas": 200, "pace_ms": 20}, "µs a delta", 200 * n / 1e6),
+        "loop": (1, {"turns": n, "calls": 4, "deltas": 1}, "ms a turn", (n + 1) / 1e3),
+        "swarm": (n, swarm, "ms an agent", n / 1e3),
+        "cold": (1, {"deltas": 1}, "ms", 1 / 1e3),
     }[workload]
 
 
@@ -71,10 +75,16 @@ def server_stats(options):
 @contextmanager
 def serving(options):
     """Start server.py and record its address on `options`."""
-    command = [sys.executable, str(Path(__file__).with_name("server.py"))]
+    command = [options.server_python, str(Path(__file__).with_name("server.py"))]
     if options.tls:
         command.append("--tls")
+    if options.workload == "capacity":
+        command.append("--uvloop")
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        if options.workload == "capacity" and hasattr(os, "sched_setaffinity"):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, cores[:1])
+            os.sched_setaffinity(server.pid, cores[1:] or cores)
         hello = json.loads(server.stdout.readline())
         options.port = hello["port"]
         options.url = f"{'https' if options.tls else 'http'}://{HOST}:{options.port}"
@@ -106,11 +116,10 @@ async def measure(options, start):
     async with CONTENDERS[options.contender][0](options) as run:
         before = {}
         if options.workload != "cold":
-            await run("turns=2,calls=2,deltas=20", on_text)
+            await run(WARM_UP, on_text)
             streamed = job.tool_runs = 0
             before = server_stats(options)
             start = clocks()
-        warm_rss = peak_rss_mb()
         answers = await job.gather(options.loop, lambda _: run(model, on_text), range(agents))
         cpu, wall = (now - then for now, then in zip(clocks(), start, strict=True))
         after = server_stats(options)
@@ -122,13 +131,70 @@ async def measure(options, start):
         "wrong tool count"
     )
     return {
-        unit: round(cpu / count, 2),
-        "cpu_s": round(cpu, 3),
+        "cpu": round(cpu / count, 3),
+        "unit": unit,
         "wall_s": round(wall, 3),
-        "warm_rss_mb": warm_rss,
-        "peak_rss_mb": peak_rss_mb(),
-        **{key: after[key] - before.get(key, 0) for key in ("connections", "requests", "bytes_in")},
+        "peak_mb": peak_rss_mb(),
+        **{key: after[key] - before.get(key, 0) for key in ("connections", "requests")},
     }
+
+
+async def find_capacity(options):
+    """Add endless streams in steps of a fifth, until their deltas come far too late."""
+    sleep = importlib.import_module(options.loop).sleep
+    delays, steps, flowing = [], [], set()
+
+    async def stream(number):
+        async def on_text(stamp):
+            flowing.add(number)
+            delays.append(time.monotonic() - int(stamp) / 1e6)
+
+        await run("stamped=1,pace_ms=20", on_text)
+        raise AssertionError("an endless stream ended")
+
+    async def ramp(start):
+        streams = options.n
+        while not steps or steps[-1]["p99_ms"] < 100:
+            for number in range(len(flowing), streams):
+                start(stream, number)
+                await sleep(0.002)
+            while len(flowing) < streams:
+                await sleep(0.05)
+            await sleep(0.5)
+            before, began = server_stats(options), clocks()
+            delays.clear()
+            await sleep(2)
+            cpu, wall = (now - then for now, then in zip(clocks(), began, strict=True))
+            after = server_stats(options)
+            steps.append(
+                {
+                    "streams": streams,
+                    "p99_ms": 1000 * job.percentile(delays, 99),
+                    "deltas_a_second": len(delays) / wall,
+                    "cpu": cpu / wall,
+                    "server_cpu": (after["cpu_s"] - before["cpu_s"]) / wall,
+                    "server_late_ms": after["late_ms"],
+                }
+            )
+            streams = round(streams * 1.2)
+        finish(steps)
+
+    async def ignore(text):
+        pass
+
+    async with CONTENDERS[options.contender][0](options) as run:
+        await run(WARM_UP, ignore)
+        if options.loop == "trio":
+            async with importlib.import_module("trio").open_nursery() as nursery:
+                await ramp(nursery.start_soon)
+        else:
+            async with importlib.import_module("asyncio").TaskGroup() as group:
+                await ramp(lambda function, number: group.create_task(function(number)))
+
+
+def finish(result, status=0):
+    print(json.dumps(result), flush=True)
+    os._exit(status)  # the server exits when its stdin closes
 
 
 def run_on(loop, function, *args):
@@ -136,18 +202,17 @@ def run_on(loop, function, *args):
         import trio
 
         return trio.run(function, *args)
-    import asyncio
-
-    return asyncio.run(function(*args))
+    return importlib.import_module(loop).run(function(*args))
 
 
 def parse_options(argv=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("contender", choices=CONTENDERS)
     parser.add_argument("workload", choices=DEFAULT_N)
-    parser.add_argument("-n", type=int, help="deltas, turns or agents")
+    parser.add_argument("-n", type=int, help="deltas, streams, turns or agents")
     parser.add_argument("--tls", action="store_true")
     parser.add_argument("--cap", type=int, default=600, help="wall-clock limit in seconds")
+    parser.add_argument("--server-python", default=sys.executable)
     options = parser.parse_args(argv)
     options.n = options.n or DEFAULT_N[options.workload]
     options.loop = CONTENDERS[options.contender][1]
@@ -156,24 +221,16 @@ def parse_options(argv=None):
 
 def main():
     options = parse_options()
-    settings = dict(vars(options))
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65_536), hard))
 
-    def give_up(*_):
-        result = {
-            "timed_out": True,
-            "cpu_s": round(time.process_time(), 3),
-            "peak_rss_mb": peak_rss_mb(),
-        }
-        print(json.dumps(settings | result), flush=True)
-        os._exit(1)  # The server exits when its stdin closes.
-
-    signal.signal(signal.SIGALRM, give_up)
+    signal.signal(signal.SIGALRM, lambda *_: finish({"timed_out": True}, 1))
     signal.alarm(options.cap)
     with serving(options):
+        if options.workload == "capacity":
+            run_on(options.loop, find_capacity, options)
         result = run_on(options.loop, measure, options, clocks())
-    print(json.dumps(settings | result))
+    print(json.dumps(result, ensure_ascii=False))
 
 
 if __name__ == "__main__":

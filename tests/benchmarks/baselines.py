@@ -1,9 +1,75 @@
-"""The floor: a hand-written loop on httpx and orjson with no validation, retries or errors."""
+"""Two hand-written agent loops on Trio and orjson, with no validation, retries or error handling.
 
+`direct` is the least that Python on Trio can do: OpenSSL reads the socket and httptools parses,
+with no timeout. `on_httpx` is what one would write by hand.
+"""
+
+import socket
 import ssl
 from contextlib import aclosing, asynccontextmanager
 
 from job import PROMPT, SCHEMAS, TIMEOUT, TOOLS, gather
+
+PATH = "/v1/chat/completions"
+
+
+class DirectConnection:
+    def __init__(self, options):
+        import httptools
+
+        self.socket = socket.create_connection(("127.0.0.1", options.port))
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket.setblocking(False)
+        if options.ssl:  # the first send does the handshake
+            self.socket = options.ssl.wrap_socket(
+                self.socket, server_hostname="127.0.0.1", do_handshake_on_connect=False
+            )
+        self.pieces, self.done = [], False
+        self.on_body = self.pieces.append
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_message_complete(self):
+        self.done = True
+
+    async def post(self, body):
+        from trio.lowlevel import wait_readable, wait_writable
+
+        head = f"POST {PATH} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n\r\n"
+        unsent, self.done = memoryview(head.encode() + body), False
+        while unsent:
+            try:
+                unsent = unsent[self.socket.send(unsent) :]
+            except ssl.SSLWantReadError:
+                await wait_readable(self.socket)
+            except (ssl.SSLWantWriteError, BlockingIOError):
+                await wait_writable(self.socket)
+        while not self.done:
+            await wait_readable(self.socket)
+            try:
+                data = self.socket.recv(65536)
+            except ssl.SSLWantReadError:
+                continue
+            if not data:
+                raise ConnectionError("The server hung up.")
+            self.parser.feed_data(data)
+            yield b"".join(self.pieces)
+            self.pieces.clear()
+
+
+@asynccontextmanager
+async def direct(options):
+    idle = []
+
+    @asynccontextmanager
+    async def post(body):
+        connection = idle.pop() if idle else DirectConnection(options)
+        async with aclosing(connection.post(body)) as chunks:
+            yield chunks
+        idle.append(connection)
+
+    yield agent_loop(post)
+    for connection in idle:
+        connection.socket.close()
 
 
 def stack_transport(tls):
@@ -62,20 +128,31 @@ def stack_transport(tls):
 
 
 @asynccontextmanager
-async def floor(options):
+async def on_httpx(options):
     import httpx
-    import orjson
 
-    url = httpx.URL(f"{options.url}/v1/chat/completions")
+    url = httpx.URL(options.url + PATH)
     headers = {"authorization": "Bearer dummy", "content-type": "application/json"}
     transport = stack_transport(options.ssl or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT))
 
-    async def turn(request, on_text):
-        text, calls, pending = [], [], b""
+    @asynccontextmanager
+    async def post(body):
         async with (
-            client.stream("POST", url, content=orjson.dumps(request)) as response,
+            client.stream("POST", url, content=body) as response,
             aclosing(response.aiter_bytes()) as chunks,
         ):
+            yield chunks
+
+    async with httpx.AsyncClient(transport=transport, headers=headers, timeout=TIMEOUT) as client:
+        yield agent_loop(post)
+
+
+def agent_loop(post):
+    import orjson
+
+    async def turn(request, on_text):
+        text, calls, pending = [], [], b""
+        async with post(orjson.dumps(request)) as chunks:
             async for data in chunks:
                 *frames, pending = (pending + data).split(b"\n\n")
                 for frame in frames:
@@ -116,5 +193,4 @@ async def floor(options):
             messages.append({"role": "assistant", "tool_calls": calls})
             messages += await gather("trio", call_tool, calls)
 
-    async with httpx.AsyncClient(transport=transport, headers=headers, timeout=TIMEOUT) as client:
-        yield run
+    return run
