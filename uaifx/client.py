@@ -18,8 +18,8 @@ from uaifx.llm import (
     Price,
     Request,
     UnsupportedError,
-    check_request,
 )
+from uaifx.llm._request import check_request
 from uaifx.providers import PROVIDERS, built_in_adapter, provider_defaults
 from uaifx.wire import Adapter, Auth, Patch, Prepared, Remote, Timeouts, TurnStream
 from uaifx.wire._adapting._adapter import UnsafeAdapter

@@ -80,3 +80,35 @@ def test_running_out_of_descriptors_says_what_to_do():
     ran = subprocess.run([sys.executable, "-c", OUT_OF_DESCRIPTORS], capture_output=True, text=True)
     assert "Out of file descriptors" in ran.stdout, ran.stderr
     assert "max_connections" in ran.stdout
+
+
+AFTER_A_BURST = """
+import os, resource, sys, trio, trio.testing
+from uaifx import Client, Request, model
+
+def to(url):
+    return Request(model("vllm:m", base_url=url), prompt="Hi")
+
+async def main(first, second):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    before = len(os.listdir("/dev/fd"))
+    async with Client(retry=None) as client, Client(retry=None) as another:
+        async with trio.open_nursery() as nursery:
+            for _ in range(50):
+                nursery.start_soon(client.generate, to(first))
+        print(len(os.listdir("/dev/fd")) - before)
+        try:
+            while True:
+                os.dup(1)
+        except OSError:
+            print((await another.generate(to(second))).text)
+
+trio.run(main, *sys.argv[1:], clock=trio.testing.MockClock())
+"""
+
+
+async def test_idle_connections_are_bounded_and_given_up_at_need():
+    async with socket_server(chat.says("A")) as first, socket_server(chat.says("B")) as second:
+        command = [sys.executable, "-c", AFTER_A_BURST, first.url, second.url]
+        ran = await trio.run_process(command, capture_stdout=True)
+    assert ran.stdout.split() == [b"16", b"B"]

@@ -3,7 +3,17 @@ import pytest
 
 from tests.support.chat import says
 from tests.support.servers import MemoryServer
-from uaifx import Client, Patch, Request, ToolDescriptor, assistant, model, tool_call, user
+from uaifx import (
+    Client,
+    Patch,
+    Request,
+    TextDelta,
+    ToolDescriptor,
+    assistant,
+    model,
+    tool_call,
+    user,
+)
 from uaifx.providers import built_in_adapter
 
 REQUEST = Request(model("vllm:m"), prompt="Hi", tools=[ToolDescriptor("read")])
@@ -99,3 +109,31 @@ def test_a_patch_that_only_reorders_a_schema_takes_effect():
     )
     assert [*prepared.target["tools"][0]["function"]["parameters"]] == ["properties", "type"]
     assert prepared.patch_trace == ("tool-schema.flip",)
+
+
+async def test_a_reply_patch_remembers_earlier_events_of_its_attempt():
+    def numbered(_request):
+        count = iter(range(9))
+        return lambda events: [
+            TextDelta(f"{next(count)}{one.text}") if isinstance(one, TextDelta) else one
+            for one in events
+        ]
+
+    patches = [
+        Patch.reply("number", reason="", apply=numbered),
+        Patch.reply("same", reason="", apply=lambda _: lambda events: events),
+    ]
+    server = MemoryServer(says("a", "b"))
+    async with Client(transport=server, patches=patches) as client:
+        for _ in range(2):
+            async with client.stream(server.request()) as events:
+                assert [(await anext(events)).text for _ in "ab"] == ["0a", "1b"]
+    assert events.prepared.patch_trace == ("reply.number",)
+
+
+def test_a_patch_can_be_turned_off_by_its_id():
+    request = Request(model("anthropic:m"), messages=[user("a"), assistant(tool_call("a.b", "f"))])
+    first, *_ = Client().prepare(request).patch_trace
+    assert first not in Client(without_patches=[first]).prepare(request).patch_trace
+    with pytest.raises(ValueError, match="No patch has the id"):
+        Client(without_patches=["prompt.nothing"])

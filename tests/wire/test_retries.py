@@ -135,3 +135,12 @@ async def test_a_cancelled_read_loses_nothing(autojump_clock):
         with trio.move_on_after(1):
             await anext(events)
         assert await anext(events) == TextDelta("a")
+
+
+@pytest.mark.parametrize(
+    ("status", "advice", "retries"),
+    [(409, "", 1), (409, "false", 0), (503, "false", 0), (429, "false", 0), (400, "true", 1)],
+)
+async def test_the_server_may_say_whether_to_retry(status, advice, retries, autojump_clock):
+    waits, _, _ = await attempt(refusal(status, b"", x_should_retry=advice), says("Hi"))
+    assert len(waits) == retries

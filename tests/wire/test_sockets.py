@@ -18,7 +18,7 @@ import trustme
 from tests.support.chat import delta, says
 from tests.support.servers import DROP, HANG, Response, refusal, socket_server
 from tests.support.turns import read_turn
-from uaifx import Client, Request, Timeouts, model
+from uaifx import Client, IncompleteError, Request, Timeouts, model
 
 HI = says("Hi")
 UNFINISHED = [delta(content="a") * 3, HANG]
@@ -410,3 +410,91 @@ async def test_cancelling_at_any_checkpoint_leaves_no_socket(
             if not scope.cancelled_caught:
                 break
     assert steps > 3
+
+
+BODY = b"".join(HI)
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.0 200 OK\r\n\r\n" + BODY.removesuffix(HI[-1]),
+        b"HTTP/1.1 200\nserver: small\n\n" + BODY,
+        b"HTTP/1.1 103 Early Hints\r\ncontent-encoding: br\r\n\r\n" + SIZED,
+        CHUNKED + b"%x;note=1\r\n%s\r\n0\r\nx-trailer: 1\r\n\r\n" % (len(BODY), BODY),
+        CHUNKED + b"%x \r\n%s\r\n0\r\n\r\n" % (len(BODY), BODY),
+        SIZED + b"HTTP/1.1 500 Extra\r\ncontent-length: 2\r\n\r\nno",
+    ],
+    ids=["ended by closing", "bare line feeds", "interim", "trailer", "padded", "one too many"],
+)
+@pytest.mark.parametrize(("secure", "piece"), [(False, 10_000), (True, 7)])
+async def test_the_ways_to_write_a_response(tls, trusted, reply, secure, piece):
+    async def answer(stream):
+        await stream.receive_some()
+        for at in range(0, len(reply), piece):
+            await stream.send_all(reply[at : at + piece])
+        await stream.aclose()
+
+    async with raw_server(answer, tls if secure else None) as url, Client(retry=None) as client:
+        assert (await client.generate(to(url))).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("start", "endless", "kind"),
+    [
+        (b"HTTP/1.1 200 OK\r\n", b"a: b\r\n", "connection"),
+        (b"", b"HTTP/1.1 100 Continue\r\n\r\n", "connection"),
+        (CHUNKED + b"1;", b"a", "incomplete"),
+        (CHUNKED + b"0\r\nx-trailer: ", b"a", "incomplete"),
+        (CHUNKED, b"no chunk", "incomplete"),
+    ],
+)
+async def test_a_response_that_never_gets_to_its_body(start, endless, kind):
+    async def answer(stream):
+        await stream.receive_some()
+        await stream.send_all(start)
+        while True:
+            await stream.send_all(endless * 1000)
+
+    async with raw_server(answer) as url, Client(retry=None) as client:
+        assert (await read_turn(client, to(url)))[1].kind == kind
+
+
+async def test_a_tls_record_that_was_tampered_with(tls, trusted):
+    async def answer(stream):
+        await stream.receive_some()
+        await stream.send_all(b"HTTP/1.1 200 OK\r\n\r\n" + b"".join(HI[:-1]))
+        await seen.wait()
+        await stream.transport_stream.send_all(b"\x17\x03\x03\x00\x20" + b"x" * 32)
+        await trio.sleep_forever()
+
+    seen = trio.Event()
+    async with (
+        raw_server(answer, tls) as url,
+        Client(retry=None) as client,
+        client.stream(to(url)) as events,
+    ):
+        await anext(events)
+        seen.set()
+        with pytest.raises(IncompleteError):
+            await anext(events)
+
+
+async def test_an_idle_connection_is_closed_without_another_request(mock_clock):
+    async with socket_server(HI) as server, Client() as client:
+        await client.generate(server.request())
+        mock_clock.jump(30)
+        mock_clock.rate = 1
+        await until(lambda: server.open == 0)
+
+
+async def test_a_closed_client_leaves_no_task(mock_clock):
+    def system_tasks():
+        return len(trio.lowlevel.current_root_task().child_nurseries[0].child_tasks)
+
+    before = system_tasks()
+    async with socket_server(HI) as server, Client() as client:
+        await client.generate(server.request())
+    assert system_tasks() == before

@@ -12,6 +12,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from uaifx.effect import Emit, open_producer
+from uaifx.effect._nursery import require_trio
 
 from ._errors import IncompleteError, ModelError
 from ._events import ModelEvent, TurnComplete, TurnReset
@@ -35,6 +36,7 @@ class Relay:
     async def ask(self, block: AbstractAsyncContextManager[AsyncIterable[ModelEvent]]) -> Turn:
         """The turn of `block`, which is what `model.stream(request)` gave, once it is closed."""
         if isinstance(block, RelayedTurn):
+            require_trio()
             return await block.answer(self)
         async with block as events:
             async for event in events:

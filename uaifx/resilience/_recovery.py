@@ -16,11 +16,11 @@ from uaifx.llm import (
     ModelEvent,
     Request,
     Turn,
-    check_request,
-    names_credential,
 )
 from uaifx.llm._metering import metered_stream
+from uaifx.llm._model import names_credential
 from uaifx.llm._relay import Relay
+from uaifx.llm._request import check_request
 from uaifx.wire._retrying import Retrier
 
 from ._wrapper import Wrapper, checked_model

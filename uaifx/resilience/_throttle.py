@@ -110,22 +110,26 @@ class _Rates:
         self.brake = Brake()
         self._requests = RateWindow(requests, per) if requests else None
         self._tokens = RateWindow(tokens, per) if tokens else None
-        self._forecast = _Forecast(min(_FIRST_GUESS_OF_OUTPUT, (tokens or 0) // 10))
+        self._forecast = _Forecast(tokens or 0)
         self._sleep = trio.CancelScope()
 
     async def reserve(self, request: Request, /) -> Settle:
         estimate = estimate_tokens(request) if self._tokens else 0
         async with self.brake.queue:
             while True:
-                tokens = self._forecast.tokens(estimate, request.max_tokens)
-                wanted = [(w, n) for w, n in ((self._requests, 1), (self._tokens, tokens)) if w]
-                later = max([self.brake.ready_at(), *(w.full_until(n) for w, n in wanted)])
+                tokens, room = self._forecast.tokens(estimate, request.max_tokens)
+                later = max(
+                    self.brake.ready_at(),
+                    self._requests.full_until(1) if self._requests else -math.inf,
+                    self._tokens.full_until(room) if self._tokens else -math.inf,
+                )
                 if later <= trio.current_time():
                     break
                 with trio.move_on_at(later) as self._sleep:
                     await trio.sleep_forever()
             self.brake.take()
-            uses = [(window, window.take(amount)) for window, amount in wanted]
+            wanted = (self._requests, 1), (self._tokens, tokens)
+            uses = [(window, window.take(amount)) for window, amount in wanted if window]
 
         def settle(bill: Bill | None) -> None:
             for window, use in uses:
@@ -148,16 +152,19 @@ class _Forecast:
     To reserve `max_tokens` every time would leave most of the limit unused.
     """
 
-    def __init__(self, first_guess: int) -> None:
-        self._output = float(first_guess)
+    def __init__(self, limit: int) -> None:
+        self._output = min(_FIRST_GUESS_OF_OUTPUT, limit / 10)
+        self._most_to_spare = limit / 20
         self._input_ratio = 1.0
         self._turns = 0
 
-    def tokens(self, estimate: int, max_tokens: int | None) -> int:
-        output = self._output * _MARGIN_ON_OUTPUT
-        if max_tokens is not None:
-            output = min(max_tokens, output) if self._turns else max_tokens
-        return math.ceil(estimate * max(1.0, self._input_ratio) + output)
+    def tokens(self, estimate: int, max_tokens: int | None) -> tuple[int, int]:
+        """What to reserve, and the room to wait for, which allows for one answer that runs long."""
+        most = math.inf if max_tokens is None else max_tokens
+        output = self._output * _MARGIN_ON_OUTPUT if self._turns or max_tokens is None else most
+        spare = min(2 * output, self._most_to_spare)
+        input = estimate * max(1.0, self._input_ratio)
+        return math.ceil(input + min(most, output)), math.ceil(input + min(most, output + spare))
 
     def learn(self, estimate: int, max_tokens: int | None, bill: Bill) -> None:
         if not self._turns and max_tokens is not None:

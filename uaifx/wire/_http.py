@@ -8,7 +8,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import attrs
 
 from uaifx.effect import Secret
-from uaifx.llm import InvalidRequestError, names_credential
+from uaifx.llm import InvalidRequestError
+from uaifx.llm._model import names_credential
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 _HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")

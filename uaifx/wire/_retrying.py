@@ -22,10 +22,11 @@ T = TypeVar("T")
 MAX_RETRY_AFTER = 60.0
 
 _FIRST_GAP = 0.005
+_CAUTIOUS_GAP = 0.1
 _LONGEST_GAP = 2.0
 _GAP_HALF_LIFE = 15.0
 _FORGOTTEN_AFTER = 12 * _GAP_HALF_LIFE
-_FRUITLESS_SECONDS = 120.0
+_FRUITLESS_SECONDS = 90.0
 
 
 def retry_delay(
@@ -47,20 +48,22 @@ def retry_delay(
 class Brake:
     """Slows the requests under one limit, after the server has refused one.
 
-    None goes until the wait that was asked is over. Then they go a `gap` apart, which doubles with
-    each new round of refusals and halves every 15 s. If the server takes nothing at all for two
-    minutes, slowing down is no help, and requests are left to fail on their own schedules.
+    None goes until the wait that was asked is over. Then they go one by one: ten a second at first,
+    so that few are under way if the server refuses again, and soon only a `gap` apart. The gap
+    doubles with each new round of refusals, and halves every 15 s. If the server takes nothing at
+    all for 90 s, slowing down is no help, and requests are left to fail on their own schedules.
     """
 
     def __init__(self) -> None:
         self.queue = trio.StrictFIFOLock()
-        self._forget()
+        self._forget(-math.inf)
 
-    def _forget(self) -> None:
-        self._round_began = self._round_ends = self._held_until = self._next = -math.inf
-        self._gap = 0.0
-        self._fruitless_since = math.inf
-        self._unrefused = 0
+    def _forget(self, now: float) -> None:
+        self._set_at = self._judged_at = now
+        self._round_ends = self._held_until = self._next = -math.inf
+        self._gap = self._caution = 0.0
+        self._unrefused = 0  # of those let through since `_judged_at`
+        self._futile = False
 
     @staticmethod
     def is_set_by(error: ModelError) -> bool:
@@ -71,35 +74,36 @@ class Brake:
     def refused(self, error: ModelError) -> None:
         now, asked = trio.current_time(), error.retry_after or 0.0
         if self.is_off():
-            self._forget()
-        self._unrefused -= 1
+            self._forget(now)
         # Requests that were under way together are refused together, and make one round.
         if now >= self._round_ends:
-            if self._unrefused > 0 or self._gap == 0:
-                self._fruitless_since = now
-            self._unrefused = 0
             self._gap = min(_LONGEST_GAP, max(_FIRST_GAP, 2 * self._gap_at(now)))
-            self._round_began, self._round_ends = now, now + max(asked, 1.0)
+            self._round_ends = now + max(asked, 1.0)
         self._held_until = max(self._held_until, now + asked)
+        self._caution = _CAUTIOUS_GAP
+        self._unrefused = max(0, self._unrefused - 1)
 
     def is_off(self) -> bool:
-        # A time before the round's is on the clock of another `trio.run`.
-        return not self._round_began <= trio.current_time() < self._held_until + _FORGOTTEN_AFTER
-
-    def ready_at(self) -> float:
-        return max(self._held_until, self._next) if self._helps() else -math.inf
+        # A time before it was set is on the clock of another `trio.run`.
+        return not self._set_at <= trio.current_time() < self._held_until + _FORGOTTEN_AFTER
 
     def holds_back(self) -> bool:
-        return self._helps() and trio.current_time() < self._held_until
+        return not (self._futile or self.is_off()) and trio.current_time() < self._held_until
+
+    def ready_at(self) -> float:
+        return -math.inf if self._futile or self.is_off() else max(self._held_until, self._next)
 
     def take(self) -> None:
+        """Note that a request goes now."""
+        if self.is_off():
+            return
         now = trio.current_time()
-        if not self.is_off():
-            self._next = now + self._gap_at(now)
-            self._unrefused += 1
-
-    def _helps(self) -> bool:
-        return not self.is_off() and self._round_began - self._fruitless_since < _FRUITLESS_SECONDS
+        if now >= self._judged_at + _FRUITLESS_SECONDS:
+            self._futile = not self._unrefused and now < self._next + _FRUITLESS_SECONDS
+            self._judged_at, self._unrefused = now, 0
+        self._unrefused += 1
+        self._next = now + max(self._gap_at(now), self._caution)
+        self._caution *= 0.95
 
     def _gap_at(self, now: float) -> float:
         return self._gap * math.exp2(min(0.0, self._held_until - now) / _GAP_HALF_LIFE)

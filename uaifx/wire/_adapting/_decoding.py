@@ -3,14 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from uaifx.llm import (
-    MAX_DEPTH,
-    IncompleteError,
-    MalformedResponseError,
-    ModelError,
-    ModelEvent,
-    nests_too_deeply,
-)
+from uaifx.llm import IncompleteError, MalformedResponseError, ModelError, ModelEvent
+from uaifx.llm._json import MAX_DEPTH, nests_too_deeply
 
 from .._limits import (
     MAX_DOCUMENT_VALUES,

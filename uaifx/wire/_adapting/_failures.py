@@ -24,8 +24,8 @@ from uaifx.llm import (
     ServerError,
     decode_json,
     encode_json,
-    nests_too_deeply,
 )
+from uaifx.llm._json import nests_too_deeply
 
 from .._limits import MAX_ERROR_BYTES, check_values
 
@@ -47,17 +47,16 @@ _SIGNS: list[tuple[type[ModelError], str, str]] = [
         r"context_(length|size|window|limit|overflow)|request_too_large|max_prompt|token_limit_exc"
         r"|too_many_(prompt_|input_)?tokens|tokens_limit_reached|(prompt|input)_too_(long|large)"
         r"|(prompt|input)_(length|tokens?)_exceeded|max_(seq_len|model_len|input_tokens)",
-        r"context (length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length"
-        r"|input token count.{0,40}exceeds|reduce the length of the messages"
-        r"|exceeded model token limit|too many (input|prompt) tokens|maximum model length"
-        r"|prompt (token count.{0,40})?exceeds|range of input length|tokens \+ `max_new_tokens`"
-        r"|input tokens exceeded|maximum allowed input length|more than max tokens allowed"
-        r"|(prompt|input|messages?|conversation|request|text)( length| size| tokens)?( was| is| are)? "
-        r"too (long|large)|too many (total text bytes|tokens:)"
+        r"context (length|window|size|limit|overflow)|maximum context|max_(seq|model)_len|\bn_ctx\b"
+        r"|(prompt|input|messages?|conversation|request|text)( length| size| tokens)?"
+        r"( was| is| are)? too (long|large)"
         r"|(input|prompt|messages?) (length|tokens?|size).{0,60}(exceed|longer than|greater than)"
-        r"|tokens in request more than|max_(seq_len|model_len|num_tokens)|\bn_ctx\b"
-        r"|maximum (sequence|input) (length|tokens)|`inputs` must have less than"
-        r"|total (number of )?tokens.{0,60}exceed|exceeds the max(imum)? number of tokens",
+        r"|maximum (allowed )?(prompt|model|sequence|input) (length|tokens)"
+        r"|too many (input tokens|prompt tokens|total text bytes|tokens:)|prompt exceeds"
+        r"|total (number of )?tokens.{0,60}exceed|exceeds the max(imum)? number of tokens"
+        r"|(?<!output )token limit exceeded|exceeded model token limit|more than max tokens allowed"
+        r"|reduce the length of the messages|range of input length|max_num_tokens"
+        r"|tokens \+ `max_new_tokens`|`inputs` must have less than",
     ),
     (
         ContentFilterError,

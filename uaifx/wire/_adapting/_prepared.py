@@ -1,6 +1,7 @@
 """A request as it will be sent."""
 
-from uaifx.llm import Json, JsonObject, Request, decode_json, names_credential
+from uaifx.llm import Json, JsonObject, Request, decode_json
+from uaifx.llm._model import names_credential
 
 from .._http import REDACTED, HttpRequest
 from ._auth import find_key

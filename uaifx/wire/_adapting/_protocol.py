@@ -16,8 +16,8 @@ from uaifx.llm import (
     Usage,
     decode_json,
     encode_json,
-    memoized,
 )
+from uaifx.llm._memo import memoized
 
 from ._framing import Frame
 from ._patch import Patch

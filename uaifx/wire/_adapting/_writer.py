@@ -25,8 +25,8 @@ from uaifx.llm import (
     TurnComplete,
     Usage,
     decode_json,
-    nests_too_deeply,
 )
+from uaifx.llm._json import nests_too_deeply
 
 from .._limits import MAX_TURN_PARTS, check_values
 
