@@ -193,6 +193,18 @@ async def test_a_handler_asks_with_its_clock_stopped(autojump_clock):
     assert outcomes(one.result for one in log.transitions[:3]) == ["interrupted"] * 3
 
 
+async def test_a_handler_may_withdraw_its_question(autojump_clock):
+    @tool
+    async def impatient(ctx: ToolContext) -> None:
+        with trio.move_on_after(1):
+            await ctx.ask(Question("approval", ctx.call))
+
+    log = Log()
+    async with approving(log.env, lambda inbox: trio.sleep_forever()) as env:
+        await Toolkit.make(impatient).call(env, "impatient", {})
+    assert [one.state for one in log.transitions] == ["begun", "asking", "begun", "ended"]
+
+
 @middleware
 async def hanging(ctx: ToolContext, call, next):
     await trio.sleep_forever()

@@ -45,7 +45,8 @@ async def many(paths: list[str] | None = None) -> str:
         ([allow("re*")], "ran"),
         ([allow("read"), deny("*")], "denied"),
         ([allow("read", path="a")], "ran"),
-        ([allow("read", path="a", other=1)], "denied"),
+        ([allow("*", path="a", other=1)], "denied"),
+        ([allow("{read,wipe}")], "ran"),
         ([allow("read", path=Glob("[ab]"))], "ran"),
         ([allow("read", path=str.isupper)], "denied"),
         ([allow("read"), deny("*", other=Glob("*"))], "ran"),
@@ -224,7 +225,11 @@ async def test_swapping_a_granted_folder_for_a_link_does_not_move_the_grant(publ
         ("b/**/*.md", "b/x.md", "ran"),
         ("**/*.md", "/anywhere/x.md", "ran"),
         ("b/**", "bb/x", "denied"),
-        ("x?.*", "xy.md", "denied"),
+        ("x?.*", "xy.md", "ran"),
+        ("*.{md,txt}", "x.txt", "ran"),
+        ("b/", "b/x/y", "ran"),
+        ("b", "b/x", "denied"),
+        ("[id]/*", "[id]/x", "ran"),
     ],
 )
 async def test_wildcards_and_base(public, pattern, path, expected):

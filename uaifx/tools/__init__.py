@@ -1,7 +1,7 @@
 """Tools, toolkits, middleware, policy, and the executor that runs calls."""
 
 from ._context import CalledTool, ToolContext
-from ._errors import DuplicateToolName, ShapeMismatch, ToolFailure, ToolValidationError
+from ._errors import DuplicateToolName, InvalidRule, ShapeMismatch, ToolFailure, ToolValidationError
 from ._handles import Handle, HandleConsumed, Handles
 from ._middleware import Middleware, Next, middleware
 from ._output import ToolEvent, ToolOutput, ToolProgress
@@ -46,6 +46,7 @@ __all__ = [
     "HandleConsumed",
     "Handles",
     "InteractionTool",
+    "InvalidRule",
     "LocalTool",
     "Middleware",
     "Next",

@@ -23,5 +23,9 @@ class DuplicateToolName(ValueError):
         return f"Duplicate tool name: {found}. Rename one, or use toolkit.namespace(...)."
 
 
+class InvalidRule(ValueError):
+    """A permission or approval rule could never do what it says. The message names the rule."""
+
+
 class ShapeMismatch(TypeError):
     """Typed middleware was installed on a tool whose arguments it does not fit."""

@@ -3,6 +3,8 @@
 import difflib
 import functools
 import heapq
+import itertools
+import re
 from collections.abc import Iterable
 
 _MAX_NAME_CHARS = 100
@@ -11,11 +13,6 @@ _SHORTLIST = 8
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing."""
-    similar = similar_names(name, known)
-    return f" Did you mean {' or '.join(similar)}?" if similar else ""
-
-
-def similar_names(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[str]:
     name = name[:_MAX_NAME_CHARS]
     wanted = _letter_pairs(name)
 
@@ -26,7 +23,31 @@ def similar_names(name: str, known: Iterable[str], cutoff: float = 0.6) -> list[
     # difflib is too slow for thousands of names.
     shortlist = heapq.nlargest(_SHORTLIST, known, key=overlap)
     namespaced = [one for one in shortlist if name in one.split("__")]
-    return namespaced[:3] or difflib.get_close_matches(name, shortlist, cutoff=cutoff)
+    similar = namespaced[:3] or difflib.get_close_matches(name, shortlist)
+    return f" Did you mean {' or '.join(similar)}?" if similar else ""
+
+
+def words(name: str) -> list[str]:
+    """`filePath`, `file-path` and `FILE_PATH` have the same ones."""
+    return [word.lower() for word in re.split(r"[\s_./:-]+|(?<=[a-z])(?=[A-Z])", name)]
+
+
+def is_typo(one: str, other: str) -> bool:
+    """Whether one letter was added, dropped, changed or swapped with the next.
+
+    Names such as `get` and `set`, or `v1` and `v2`, differ on purpose.
+    """
+    one, other = one.replace("_", ""), other.replace("_", "")
+    if one == other or abs(len(one) - len(other)) > 1 or max(len(one), len(other)) < 4:
+        return one == other
+    at = next(at for at in itertools.count() if one[at : at + 1] != other[at : at + 1])
+    a, b = one[at:], other[at:]
+    if not (a[:1] + b[:1]).isalpha():
+        return False
+    if len(a) != len(b):
+        return a[1:] == b or b[1:] == a
+    changed = a[1:] == b[1:] and {a[:3], b[:3]} != {"get", "set"}
+    return changed or (a[:2] == b[1::-1] and a[2:] == b[2:])
 
 
 @functools.lru_cache(maxsize=2**13)

@@ -7,21 +7,25 @@ import os
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, Never, Protocol, cast, overload
+from weakref import WeakSet
 
 from typing_extensions import TypeVar
 
 from uaifx.effect import Env, Events, Requirements, Stream, open_producer
 from uaifx.llm import JsonObject, ToolCall, ToolDescriptor, ToolResult
 
-from ._errors import DuplicateToolName
+from ._errors import DuplicateToolName, InvalidRule
 from ._handles import NO_HANDLES, Handles, check_unused
 from ._middleware import Middleware
+from ._names import did_you_mean
 from ._output import ToolEvent, ToolOutput
-from ._policy._permissions import RequireApproval, Wallet
+from ._policy._permissions import RequireApproval, Wallet, deny
 from ._policy._questions import Answer
 from ._policy._suspension import check_answers
+from ._policy._vetting import Target, vet
 from ._run._batch import DEFAULT_CONCURRENCY, Batch, Plan
 from ._run._gate import ToolPolicy
+from ._run._step import Step
 from ._tool import AnyTool, LocalTool, ProviderTool, Tool
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
@@ -53,7 +57,7 @@ def _make_namespaced(prefix: str, /, *tools: Tool[Any]) -> Toolkit[Any]:
 class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
     """Tools by name, in order. `Needs` is the union of what they and their middleware require."""
 
-    __slots__ = ("_descriptors", "_tools", "kinds", "requires")
+    __slots__ = ("_descriptors", "_tools", "_vetted", "kinds", "requires")
 
     make: ClassVar[Make] = cast("Make", staticmethod(_make))
     make_namespaced: ClassVar[MakeNamespaced] = cast(
@@ -65,6 +69,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         if not isinstance(_tools, dict):
             raise TypeError("Build a toolkit with Toolkit.make(...) or Toolkit.from_iterable(...).")
         self._tools = _tools
+        self._vetted: WeakSet[Wallet | RequireApproval] = WeakSet()
         self._descriptors = tuple(tool.descriptor for tool in _tools.values())
         self.kinds: Mapping[str, str] = {name: tool.kind for name, tool in _tools.items()}
         self.requires = Requirements.union(tool.requires for tool in _tools.values())
@@ -104,8 +109,22 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         never seen before they run, so the only way to deny them is not to offer them."""
         if not env.policies(Wallet) and not env.policies(RequireApproval):
             return self._descriptors
+        self._vet_rules(env)
         policy = ToolPolicy(env)
         return tuple(one for one in self._descriptors if not one.provider or policy.offers(one))
+
+    def matching(self, glob: str) -> list[str]:
+        """The names that a rule for `glob` would guard, those in sub-agents too.
+
+        Provider tools are left out, since their calls are never seen.
+
+        Raises:
+            InvalidRule: If there are none.
+        """
+        names = {tool.name: None for tool in _at_any_depth(self) if tool.kind != "provider"}
+        if not (found := [*filter(deny(glob).names, names)]):
+            raise InvalidRule(f"{glob!r} matches no tool.{did_you_mean(glob, names)}")
+        return found
 
     def wrap(
         self, middleware: Middleware[R], *, only: Collection[str] | None = None
@@ -149,7 +168,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             raise ValueError("earlier must hold one result for each call, in call order.")
         if plan.answers:
             check_answers(earlier or (), plan.answers)
-        return Stream(self.requires, lambda env: _open_batch(env, plan))
+        return Stream(self.requires, lambda env: self._open(env, plan))
 
     async def call(
         self,
@@ -170,7 +189,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         moved = {key: handle.moved() for key, handle in handles.items()}
         call = ToolCall(f"call_{os.urandom(8).hex()}", name, input)
         plan = Plan(self._tools, [call], handles=moved, from_code=True)
-        async with _open_batch(env, plan) as events:
+        async with self._open(env, plan) as events:
             async for event in events:
                 if isinstance(event, ToolOutput):
                     break
@@ -178,12 +197,39 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
                     await on_progress(event.event)
         return events.state[0]
 
+    def _open(
+        self, env: Env[Any], plan: Plan
+    ) -> AbstractAsyncContextManager[Events[ToolEvent, Sequence[ToolResult]], None]:
+        batch = Batch(env, plan)
+        if batch.policy.wallets or batch.policy.requirements:
+            self._vet_rules(env)
+        return open_producer(batch.run, batch.results)  # type: ignore[return-value]  # never suppresses
 
-def _open_batch(
-    env: Env[Any], plan: Plan
-) -> AbstractAsyncContextManager[Events[ToolEvent, Sequence[ToolResult]], None]:
-    batch = Batch(env, plan)
-    return open_producer(batch.run, batch.results)  # type: ignore[return-value]  # never suppresses
+    def _vet_rules(self, env: Env[Any]) -> None:
+        wallets, requirements = env.policies(Wallet), env.policies(RequireApproval)
+        guards: list[Wallet | RequireApproval] = [*wallets, *requirements]
+        if all(guard in self._vetted for guard in guards):
+            return
+        own = _targets(self)
+        callers = [target for step in env.policies(Step) for target in _targets(step.tools)]
+        for wallet in wallets:
+            vet(wallet.rules, own, callers)
+        vet([rule for one in requirements for rule in one.rules], own, callers)
+        self._vetted.update(guards)
+
+
+def _at_any_depth(tools: Mapping[str, Tool[Any]]) -> Iterator[Tool[Any]]:
+    for tool in tools.values():
+        yield tool
+        if isinstance(tool, LocalTool):
+            yield from _at_any_depth(tool.inner)
+
+
+def _targets(tools: Mapping[str, Tool[Any]]) -> list[Target]:
+    return [
+        Target(tool.name, [shape.schema for shape in getattr(tool, "shapes", [tool.arguments])])
+        for tool in _at_any_depth(tools)
+    ]
 
 
 def _checked(tools: Iterable[Tool[Any]]) -> Iterator[AnyTool[Any]]:

@@ -142,7 +142,9 @@ def _applying(
             continue
         seen.add(id(schema))
         yield schema
-        yield from _applying([_target(schema, root), *schema.get("allOf", ())], value, root, seen)
+        yield from _applying(
+            [reference_target(schema, root), *schema.get("allOf", ())], value, root, seen
+        )
         for member in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
             parts = [*_applying([member], value, root, {*seen})]
             if all(_may_be(value, part) for part in parts):
@@ -150,7 +152,7 @@ def _applying(
                 break
 
 
-def _target(schema: JsonObject, root: JsonObject) -> Json:
+def reference_target(schema: JsonObject, root: JsonObject) -> Json:
     if not (reference := schema.get("$ref", "")).startswith("#"):
         return None
     target: Json = root

@@ -7,23 +7,38 @@ allow rule needs all of them to match and a deny rule any, so doubt always ends 
 import inspect
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import attrs
 
 from uaifx.llm import Json
 
-from ._paths import PathGlob
+from .._errors import InvalidRule
+from .._names import words
+from ._paths import PathGlob, alternatives
+
+_PATH_WORDS = {"path", "file", "filename", "filepath", "dir", "directory", "folder", "cwd"}
 
 
+@final
 @attrs.frozen
 class Glob:
-    """Matches text as `fnmatch` does. For file paths use `PathGlob`, which resolves them."""
+    """Matches text as `fnmatch` does, with case, and with `{a,b}` for a choice.
 
-    pattern: str
+    For file paths use `PathGlob`, which resolves them.
+    """
+
+    pattern: str = attrs.field(validator=attrs.validators.instance_of(str))
+    _choices: frozenset[str] = attrs.field(init=False, repr=False)
+
+    @_choices.default
+    def _spelled_out(self) -> frozenset[str]:
+        return frozenset([self.pattern, *alternatives(self.pattern)])
 
     def _verdicts(self, text: str, denying: bool) -> Iterator[bool]:
-        yield fnmatchcase(text, self.pattern)
+        yield any(fnmatchcase(text, choice) for choice in self._choices)
+        if not denying and "/" in self.pattern and ".." not in self.pattern:
+            yield ".." not in text.split("/")  # which would lead out of what was allowed
 
 
 Pattern: TypeAlias = Glob | PathGlob | Callable[[Json], bool] | str | int | float | bool | None
@@ -32,7 +47,7 @@ Pattern: TypeAlias = Glob | PathGlob | Callable[[Json], bool] | str | int | floa
 
 def checked(name: str, pattern: Pattern) -> Pattern:
     if isinstance(pattern, str) and "*" in pattern:
-        raise ValueError(
+        raise InvalidRule(
             f"{name}={pattern!r} would match only that very text. Write PathGlob(...) for a file "
             "path, or Glob(...) for other text."
         )
@@ -40,6 +55,21 @@ def checked(name: str, pattern: Pattern) -> Pattern:
     if not (is_value or is_predicate(pattern)):
         raise TypeError(f"{name}= takes a Glob, a PathGlob, a sync function or a plain value.")
     return pattern
+
+
+def names_a_path(argument: str) -> bool:
+    return words(argument)[-1].removesuffix("s") in _PATH_WORDS
+
+
+def as_path(name: str, pattern: Pattern) -> PathGlob | None:
+    """Text in a deny rule as a path, if it seems to be one: `./.env` must not slip past `.env`."""
+    text = pattern.pattern if isinstance(pattern, Glob) else pattern
+    if not (isinstance(text, str) and (names_a_path(name) or text.startswith(("/", "~/", "./")))):
+        return None
+    try:
+        return PathGlob("*" + text if text.startswith("*/") else text)
+    except InvalidRule:
+        return None
 
 
 def is_predicate(function: object) -> bool:

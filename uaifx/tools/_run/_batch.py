@@ -59,7 +59,7 @@ class Plan:
 
 
 class Batch:
-    __slots__ = ("_env", "_outer", "_plan", "_policy", "results")
+    __slots__ = ("_env", "_outer", "_plan", "policy", "results")
 
     def __init__(self, env: Env[Any], plan: Plan) -> None:
         if trio.lowlevel.in_trio_run() and (rehearsal := REHEARSAL.get()):
@@ -70,7 +70,7 @@ class Batch:
         in_a_run = marks and type(marks[-1]) is RunScope
         self._env = env if in_a_run else env.with_policy(RunScope())
         self._plan = plan
-        self._policy = ToolPolicy(env)
+        self.policy = ToolPolicy(env)
         self.results: list[ToolResult] = [*(plan.earlier or map(not_started, plan.calls))]
 
     async def run(self, emit: Emit[ToolEvent]) -> None:
@@ -99,7 +99,7 @@ class Batch:
             raise errors[0]
 
     async def _run_call(self, position: int, emit: Emit[ToolEvent]) -> None:
-        plan, policy, call = self._plan, self._policy, self._plan.calls[position]
+        plan, policy, call = self._plan, self.policy, self._plan.calls[position]
         tool = plan.tools.get(call.name)
         own = tool.middleware if isinstance(tool, LocalTool) else ()
         key = plan.keys[position] if plan.keys else None
@@ -130,7 +130,7 @@ class Batch:
         progress: trio.MemorySendChannel[object] | None,
     ) -> None:
         plan, call = self._plan, life.ref.call
-        gate = Gate(life, self._policy, plan.answers)
+        gate = Gate(life, self.policy, plan.answers)
         result: ToolResult
         if plan.earlier is not None and (refusal := await gate.reopen()):
             result = refusal
@@ -138,9 +138,7 @@ class Batch:
             result = await _intercept(self._env, life, gate, tool)
         else:
             depth = self._outer.depth if self._outer else 0
-            invocation = Invocation(
-                self._env, self._policy, plan.tools, life, gate, depth, progress
-            )
+            invocation = Invocation(self._env, self.policy, plan.tools, life, gate, depth, progress)
             result = await invocation.run(call, plan.handles)
         if isinstance(result, Failure):
             result = self._final_failure(life, tool, result)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import attrs
 import trio
 
-from uaifx.effect import Env
+from uaifx.effect import RELEASE_GRACE, Env
 from uaifx.llm import (
     Failure,
     Json,
@@ -156,9 +156,12 @@ class Gate:
             await trio.lowlevel.checkpoint()
             return None
         await self._life.ask(question)
-        if answer := await self._ask_live(question, lambda _: None):
-            self._life.answers += (answer,)
-        await self._life.carry_on()
+        try:
+            if answer := await self._ask_live(question, lambda _: None):
+                self._life.answers += (answer,)
+        finally:  # a handler may withdraw its question and go on
+            with trio.move_on_after(RELEASE_GRACE, shield=True):
+                await self._life.carry_on()
         return answer
 
     def take_resumed(self) -> Resumed | None:
