@@ -200,7 +200,7 @@ async def test_a_handler_may_withdraw_its_question(autojump_clock):
             await ctx.ask(Question("approval", ctx.call))
 
     log = Log()
-    async with approving(log.env, lambda inbox: trio.sleep_forever()) as env:
+    async with approving(log.env, lambda inbox: inbox.receive()) as env:
         await Toolkit.make(impatient).call(env, "impatient", {})
     assert [one.state for one in log.transitions] == ["begun", "asking", "begun", "ended"]
 
