@@ -118,8 +118,9 @@ def gemini(steps, cut):
                 continue  # its signature comes with the next part
             case Say(text):
                 parts.append({"text": text})
-            case Call(_, name, _):
-                parts.append({"functionCall": {"name": name, "args": {}}})
+            case Call(_, name, arguments):
+                args = json.loads(arguments) if arguments.endswith("}") else {}
+                parts.append({"functionCall": {"name": name, "args": args}})
             case _:
                 parts.append({"executableCode": {"language": "PYTHON", "code": "1"}})
                 parts.append({"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": "1"}})
@@ -175,7 +176,7 @@ PROTOCOLS = {
     "gemini": Protocol("gemini:gemini-3-pro-preview", "gemini", gemini),
     "mistral": Protocol("mistral:mistral-medium-latest", "mistral", mistral),
     "openai": Protocol("openai:gpt-5.6", "openai_responses", openai),
-    "openai-chat": Protocol("openai-chat:gpt-5.6", "openai_chat", chat),
+    "openai-chat": Protocol("openai-chat:gpt-5.2", "openai_chat", chat),
     "openai-compatible": Protocol(
         "openrouter:anthropic/claude-sonnet-4.5", "openai_chat", openrouter
     ),

@@ -54,7 +54,9 @@ async def fails(steps):
 
 def sent(*history, first=QUESTION, **options):
     messages = load_history(dump_history([first, *history]))
-    prepared = Client().prepare(Request(model(NAME), messages=messages, **options))
+    prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
+        Request(model(NAME), messages=messages, **options)
+    )
     judge(prepared.target, prepared.url, beta="headers" in options)
     return prepared
 
@@ -149,7 +151,14 @@ async def test_thinking_goes_back_as_it_came():
 async def test_unsigned_thinking_goes_back_only_to_models_that_do_not_sign(name, blocks):
     turn = await read(reply(delta(0, "thinking", thinking="Hm"), text(1, "Hi")), name)
     request = Request(model(name), messages=[QUESTION, turn.message], prompt="And?")
-    assert len(Client().prepare(request).target["messages"][1]["content"]) == blocks
+    assert (
+        len(
+            Client(without_patches=["prompt.auto-cache"])
+            .prepare(request)
+            .target["messages"][1]["content"]
+        )
+        == blocks
+    )
 
 
 async def test_a_search_and_its_citations_go_back_as_they_came():

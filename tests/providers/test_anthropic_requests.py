@@ -58,7 +58,9 @@ def thought(name="sonnet-4-5"):
 def prepare(name="sonnet-4-5", **options):
     if "messages" not in options:
         options.setdefault("prompt", "Hi")
-    prepared = Client().prepare(Request(claude(name), **options))
+    prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
+        Request(claude(name), **options)
+    )
     judge(prepared.target, prepared.url)
     return prepared
 
@@ -125,7 +127,10 @@ def test_a_whole_request():
 @pytest.mark.parametrize("base", ["http://localhost:8080", "http://localhost:8080/v1/"])
 def test_the_base_url_may_leave_out_the_version(base):
     request = Request(model("anthropic:local", base_url=base), prompt="Hi")
-    assert Client().prepare(request).url == "http://localhost:8080/v1/messages"
+    assert (
+        Client(without_patches=["prompt.auto-cache"]).prepare(request).url
+        == "http://localhost:8080/v1/messages"
+    )
 
 
 def test_files_in_results_and_failures():

@@ -34,7 +34,9 @@ async def fails(steps):
 
 def replayed(name, *history, **options):
     to = model(name, base_url="http://127.0.0.1")
-    prepared = Client().prepare(Request(to, messages=[user("Hi"), *history], **options))
+    prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
+        Request(to, messages=[user("Hi"), *history], **options)
+    )
     judge(prepared.target, prepared.url)
     assert prepared.patch_trace == ()
     return prepared.target["messages"][1]["content"]

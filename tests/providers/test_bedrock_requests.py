@@ -47,7 +47,9 @@ def _aws(monkeypatch, tmp_path):
 def prepare(id=CLAUDE, **options):
     if "messages" not in options:
         options.setdefault("prompt", "Hi")
-    prepared = Client().prepare(Request(model(f"bedrock:{id}"), **options))
+    prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
+        Request(model(f"bedrock:{id}"), **options)
+    )
     judge(prepared.target, prepared.url)
     return prepared
 

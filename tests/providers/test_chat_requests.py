@@ -47,7 +47,7 @@ def target(to=GPT, **options):
 
 
 def test_a_whole_request():
-    prepared = Client().prepare(
+    prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
         Request(
             GPT,
             system=["One.", CacheHint(), "Two."],
@@ -214,7 +214,7 @@ def test_moonshot_schemas():
     members = [{"type": "string"}, {"type": "integer"}]
     original = schema({"$ref": "#/$defs/A", "description": "x"}, {"prefixItems": members})
     assert sent("groq:kimi-k2") == schema({"$ref": "#/$defs/A"}, {"items": {"anyOf": members}})
-    assert sent("groq:llama") == original
+    assert sent("groq:llama")["properties"]["pair"]["prefixItems"] == members
 
 
 @pytest.mark.parametrize(

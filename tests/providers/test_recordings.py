@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.servers import DROP, MemoryServer, Response
 from tests.support.turns import error_of, pieces, turn_of
-from uaifx import Client, Conversation, Ok, TurnComplete, dump_history, load_history, user
-from uaifx.llm import answering
+from uaifx import Client, Conversation, Ok, TurnComplete, Usage, dump_history, load_history, user
+from uaifx.llm._messages import answering
 
 
 class Dialect(NamedTuple):
@@ -114,14 +114,18 @@ async def test_result(success, size):
     expect = success.expect
     turn = await turn_of(success.reply(pieces(success.body, size)), success.model, api_key=KEY)
 
-    assert turn.text == expect["text"]
-    assert turn.reasoning == expect["reasoning"]
+    # The recordings count a thought in tags as text.
+    thought, text = re.fullmatch(r"(?s)(?:<think>\s*(.*)</think>\s*)?(.*)", expect["text"]).groups(
+        ""
+    )
+    assert turn.text == text
+    assert turn.reasoning == expect["reasoning"] + thought
     assert turn.finish == expect["finish"]
     for call, wanted in zip(turn.tool_calls, expect["tool_calls"], strict=True):
         assert call.id
         assert attrs.asdict(call).items() >= {**wanted, "id": wanted["id"] or call.id}.items()
     assert expect["hosted_tool_calls"] in (None, len(turn.hosted_tool_calls))
-    assert attrs.asdict(turn.usage) == (expect["usage"] or dict.fromkeys(attrs.asdict(turn.usage)))
+    assert turn.usage == Usage(**expect["usage"] or {})
 
 
 async def test_replay_after_saving(success):

@@ -32,10 +32,20 @@ def repair(request):
 
     def repair(*history):
         untouched = copy.deepcopy(history)
-        prepared = Client().prepare(Request(to, messages=history))
+        prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
+            Request(to, messages=history)
+        )
         assert history == untouched
-        assert Client().prepare(Request(to, messages=untouched)).target == prepared.target
-        assert Client().prepare(prepared.request).patch_trace == ()
+        assert (
+            Client(without_patches=["prompt.auto-cache"])
+            .prepare(Request(to, messages=untouched))
+            .target
+            == prepared.target
+        )
+        assert (
+            Client(without_patches=["prompt.auto-cache"]).prepare(prepared.request).patch_trace
+            == ()
+        )
         return prepared.request.messages, prepared.patch_trace
 
     return repair

@@ -45,7 +45,9 @@ SEARCH = {
 def prepare(name="openai:gpt-5", **options):
     if "messages" not in options:
         options.setdefault("prompt", "Hi")
-    prepared = Client().prepare(Request(model(name, base_url="https://a.test/v1"), **options))
+    prepared = Client(without_patches=["prompt.auto-cache"]).prepare(
+        Request(model(name, base_url="https://a.test/v1"), **options)
+    )
     judge(prepared.target, prepared.url)
     return prepared
 
@@ -122,7 +124,12 @@ def test_encrypted_reasoning_is_asked_only_of_models_that_reason(name, effort, a
 
 def test_a_model_can_be_declared_not_to_reason():
     plain = model("openai:new", capabilities=Capabilities(reasoning=False))
-    assert "include" not in Client().prepare(Request(plain, prompt="Hi")).target
+    assert (
+        "include"
+        not in Client(without_patches=["prompt.auto-cache"])
+        .prepare(Request(plain, prompt="Hi"))
+        .target
+    )
 
 
 def test_strict_tools_and_output():
@@ -188,7 +195,7 @@ def test_provider_tools():
     assert sent["tool_choice"]["tools"] == [{"type": "mcp", "server_label": "d"}]
     assert "code_interpreter_call.outputs" in sent["include"]
     grok = Request(model("xai-responses:grok"), prompt="Hi", tools=[tools[1], hosted("x_search")])
-    assert Client().prepare(grok).target["tools"] == [
+    assert Client(without_patches=["prompt.auto-cache"]).prepare(grok).target["tools"] == [
         {"type": "code_interpreter"},
         {"type": "x_search"},
     ]

@@ -18,9 +18,10 @@ from uaifx.llm import (
     ToolResult,
     UnsupportedError,
     decode_json,
-    nests_too_deeply,
 )
+from uaifx.llm._json import nests_too_deeply
 from uaifx.wire import Patch
+from uaifx.wire._limits import check_values
 
 from ._content import json_text, result_text
 from ._repairs import message_patch
@@ -46,6 +47,7 @@ def empty_document(document: Document) -> str:
 
 def whole_input(text: str) -> JsonObject | None:
     """The arguments that arrived as `text`, or None if they are cut."""
+    check_values(text)
     try:
         value = decode_json(text)
     except ValueError:

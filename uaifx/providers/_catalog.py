@@ -1,15 +1,15 @@
 """The built-in adapters, and the providers that reuse one of them."""
 
 import importlib
-import os
-import re
 from collections.abc import Callable
 from types import MappingProxyType
 
 import attrs
 
-from uaifx.llm import InvalidRequestError, UnsupportedError
+from uaifx.llm import UnsupportedError
 from uaifx.wire import Adapter, Auth
+
+from ._addresses import azure_url, ollama_url, url_from
 
 # Imported on first use, so that a program pays only for the protocols that it speaks.
 _ADAPTERS = MappingProxyType(
@@ -32,31 +32,27 @@ class _Preset:
     protocol: str = "openai-compatible"
 
 
-def _azure_url() -> str:
-    """The portal shows a resource's endpoint with several paths. The v1 API needs no version."""
-    endpoint = os.environ.get("AZURE_OPENAI_ENDPOINT", "").strip()
-    if not endpoint:
-        raise InvalidRequestError(
-            "Set AZURE_OPENAI_ENDPOINT, or pass base_url=https://NAME.openai.azure.com/openai/v1."
-        )
-    root = re.split(r"(?<!/)/openai(?=/|$)", endpoint.partition("?")[0])[0]
-    return f"{root.rstrip('/')}/openai/v1"
-
-
 _PRESETS = MappingProxyType(
     {
-        "azure": _Preset(_azure_url, Auth.bearer("AZURE_OPENAI_API_KEY"), "openai"),
-        "azure-chat": _Preset(_azure_url, Auth.bearer("AZURE_OPENAI_API_KEY"), "openai-chat"),
+        "azure": _Preset(azure_url, Auth.bearer("AZURE_OPENAI_API_KEY"), "openai"),
+        "azure-chat": _Preset(azure_url, Auth.bearer("AZURE_OPENAI_API_KEY"), "openai-chat"),
         "deepseek": _Preset("https://api.deepseek.com/v1", Auth.bearer("DEEPSEEK_API_KEY")),
-        "groq": _Preset("https://api.groq.com/openai/v1", Auth.bearer("GROQ_API_KEY")),
-        "ollama": _Preset(
-            "http://localhost:11434/v1", Auth.bearer("OLLAMA_API_KEY", required=False)
+        "groq": _Preset(
+            url_from("GROQ_BASE_URL", "https://api.groq.com/openai/v1", suffix="/openai/v1"),
+            Auth.bearer("GROQ_API_KEY"),
         ),
-        "openrouter": _Preset("https://openrouter.ai/api/v1", Auth.bearer("OPENROUTER_API_KEY")),
+        "ollama": _Preset(ollama_url, Auth.bearer("OLLAMA_API_KEY", required=False)),
+        "openrouter": _Preset(
+            url_from("OPENROUTER_BASE_URL", "https://openrouter.ai/api/v1"),
+            Auth.bearer("OPENROUTER_API_KEY"),
+        ),
         "responses-compatible": _Preset(
             None, Auth.bearer("OPENAI_COMPATIBLE_API_KEY", required=False), "openai"
         ),
-        "together": _Preset("https://api.together.ai/v1", Auth.bearer("TOGETHER_API_KEY")),
+        "together": _Preset(
+            url_from("TOGETHER_BASE_URL", "https://api.together.ai/v1"),
+            Auth.bearer("TOGETHER_API_KEY"),
+        ),
         "vllm": _Preset("http://localhost:8000/v1", Auth.bearer("VLLM_API_KEY", required=False)),
         "xai": _Preset("https://api.x.ai/v1", Auth.bearer("XAI_API_KEY")),
         "xai-responses": _Preset("https://api.x.ai/v1", Auth.bearer("XAI_API_KEY"), "openai"),

@@ -63,3 +63,11 @@ def generated_image(block: JsonObject) -> Image:
 
 def without_none(**fields: Json) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def with_options(request: Request, **fields: Json) -> Request:
+    """With more fields for the native request. The caller's own options have the last word."""
+    options, protocol = request.provider_options, request.model.protocol
+    return request.evolve(
+        provider_options={**options, protocol: {**fields, **options.get(protocol, {})}}
+    )

@@ -6,26 +6,28 @@ import itertools
 import re
 import string
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import attrs
 
 from uaifx.llm import (
     CacheHint,
     Failure,
+    Json,
     Message,
     Ok,
     Part,
     Request,
     ToolCall,
     ToolResult,
-    answering,
-    memoized,
     user,
 )
-from uaifx.wire import Patch, When
+from uaifx.llm._memo import memoized, quick_key
+from uaifx.llm._messages import answering
+from uaifx.wire import Patch, When, encoded_once
 
 from ._content import result_text
+from ._repairs import latest_variant
 
 _NO_RESULT = Failure("interrupted", "No result was recorded. The call may have taken effect.")
 _ID_CHARACTERS = string.ascii_letters + string.digits
@@ -129,7 +131,7 @@ def call_ids(name: str, pattern: str, *, length: int = 24, when: When = None) ->
         for message in request.messages:
             if message.role == "assistant":
                 fresh = [choose(call.id, uses) for call in message.tool_calls]
-            messages.append(_renamed(message, tuple(fresh)) if fresh else message)
+            messages.append(_renamed(message, pattern, tuple(fresh)) if fresh else message)
         return request.evolve(messages=messages)
 
     def choose(original: str, uses: dict[str, int]) -> str:
@@ -145,15 +147,14 @@ def call_ids(name: str, pattern: str, *, length: int = 24, when: When = None) ->
     )
 
 
-def _renamed(message: Message, ids: tuple[str, ...]) -> Message:
-    def rename(message: Message) -> Message | None:
+def _renamed(message: Message, key: str, ids: tuple[str, ...]) -> Message:
+    def rename(message: Message) -> Message:
         remaining = iter(ids)
-        parts = tuple(_with_id(part, remaining) for part in message.parts)
-        return None if parts == message.parts else Message(message.role, parts)
+        return Message(message.role, [_with_id(part, remaining) for part in message.parts])
 
     if message.role not in ("assistant", "tool"):
         return message
-    return memoized([message], (_renamed, ids), rename)[0] or message
+    return latest_variant(message, key, ids, rename)
 
 
 def _with_id(part: Part, ids: Iterator[str]) -> Part:
@@ -166,3 +167,29 @@ def _with_id(part: Part, ids: Iterator[str]) -> Part:
 def _derived_id(seed: str, length: int) -> str:
     digest = hashlib.shake_128(seed.encode(errors="surrogatepass")).digest(length)
     return "".join(_ID_CHARACTERS[byte % len(_ID_CHARACTERS)] for byte in digest)
+
+
+def encoded_with_answers(
+    messages: tuple[Message, ...], key: Hashable, lower: Callable[..., list[Json]], field: str
+) -> list[Json]:
+    """As `encoded_once`, where a result repeats a `field` of its call's `origin.data`.
+
+    For results whose calls have any, `lower` gets their values as `of_calls`.
+    """
+
+    def values_in(message: Message) -> tuple[Json, ...]:
+        values = tuple(call.origin and call.origin.data.get(field) for call in message.tool_calls)
+        return values if any(values) else ()
+
+    found = memoized(messages, quick_key(encoded_with_answers, field), values_in)
+    lowered: list[Json] = []
+    start = 0
+    for position in itertools.compress(itertools.count(1), found):
+        values = found[position - 1]
+        lowered += encoded_once(messages[start:position], key, lower)
+        answer = messages[position : position + 1]
+        lowered += encoded_once(
+            answer, (key, repr(values)), functools.partial(lower, of_calls=values)
+        )
+        start = position + 1
+    return lowered + encoded_once(messages[start:], key, lower)

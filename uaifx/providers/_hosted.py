@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
-from uaifx.llm import HostedToolCall, HostedToolResult, Message, Part, Request, memoized
+from uaifx.llm import HostedToolCall, HostedToolResult, Message, Part, Request
+from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
+
+from ._repairs import latest_variant
 
 
 def _link(part: Part) -> str:
@@ -26,7 +29,7 @@ def _without(message: Message, positions: frozenset[int]) -> Message:
         parts = (part for position, part in enumerate(message.parts) if position not in positions)
         return Message(message.role, parts)
 
-    return memoized([message], (_without, positions), drop)[0]
+    return latest_variant(message, _without, positions, drop)
 
 
 def hosted_pairs(resumed: Callable[[Request], set[str]] = lambda _request: set()) -> Patch:

@@ -17,10 +17,13 @@ from uaifx.llm import (
     decode_json,
 )
 from uaifx.wire import CallDraft, Decoder, Frame, When, parse_body, provider_error, token_count
+from uaifx.wire._limits import check_values
 
 from ._content import media_type, media_url
+from ._deltas import DeltaDecoder, Run
 from ._ordering import LATER_SYSTEM, LEADING_SYSTEM
-from ._schemas import strict_schema
+from ._schemas.normal import normal_form
+from ._schemas.strict import check_claude_compiles, strict_schema
 
 BREAKPOINT: JsonObject = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
@@ -43,7 +46,7 @@ ONE_SYSTEM_MESSAGE = (
 )
 
 
-class OpenAiDecoder(Decoder):
+class OpenAiDecoder(DeltaDecoder[Run]):
     def decode(self, frame: Frame) -> Json:
         name, data = frame
         if len(data) < 16 and data.strip() == b"[DONE]":
@@ -54,10 +57,16 @@ class OpenAiDecoder(Decoder):
         return None if name in ("ping", "keepalive") else Decoder.decode(self, frame)
 
 
+def gpt_version(model: Model) -> tuple[int, int]:
+    """Of a model that OpenAI or Azure serves. For any other it is (0, 0)."""
+    is_openai = model.provider.removesuffix("-chat") in ("openai", "azure")
+    version = _GPT_VERSION.match(model.id) if is_openai else None
+    return (int(version[1]), int(version[2] or 0)) if version else (0, 0)
+
+
 def takes_breakpoints(model: Model) -> bool:
     """Earlier models cache by themselves, and refuse to be told where."""
-    version = _GPT_VERSION.match(model.id) if model.provider in ("openai", "openai-chat") else None
-    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 6)
+    return model.provider.startswith("openai") and gpt_version(model) >= (5, 6)
 
 
 def refuse_budget(request: Request) -> None:
@@ -67,9 +76,11 @@ def refuse_budget(request: Request) -> None:
         )
 
 
-def schema_format(output: OutputSchema) -> JsonObject:
-    closed = strict_schema(output.schema)
-    return {"name": output.name, "schema": closed or output.schema, "strict": closed is not None}
+def schema_format(request: Request, output: OutputSchema) -> JsonObject:
+    strict = strict_schema(output.schema)
+    schema = strict or normal_form(output.schema)
+    check_claude_compiles(request, schema)  # behind a gateway
+    return {"name": output.name, "schema": schema, "strict": strict is not None}
 
 
 def plain_content(blocks: list[JsonObject]) -> Json:
@@ -92,8 +103,9 @@ def file_name(document: Document, suffix: str) -> str:
 
 
 def is_whole(call: CallDraft) -> bool:
+    check_values(text := call.written)
     try:
-        return isinstance(decode_json(call.written), dict)
+        return isinstance(decode_json(text), dict)
     except ValueError:
         return False
 

@@ -1,7 +1,7 @@
 """Repairs of single messages that several protocols need."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import attrs
 
@@ -22,10 +22,9 @@ from uaifx.llm import (
     Text,
     ToolCall,
     assistant,
-    memoized,
-    quick_key,
     user,
 )
+from uaifx.llm._memo import memoized, quick_key
 from uaifx.wire import Patch, When
 
 from ._content import from_data_url
@@ -59,6 +58,20 @@ def message_patch(
         )
 
     return Patch.prompt(name, reason=reason, apply=apply, when=when)
+
+
+def latest_variant(
+    message: Message, key: Hashable, variant: object, rewrite: Callable[[Message], Message]
+) -> Message:
+    """`rewrite(message)`, for a repair that depends on `variant` and not on the message alone.
+
+    Only the latest is kept: in a sliding window of history, a message needs another every turn.
+    """
+    kept: list[tuple[object, Message | None]] = memoized([message], key, lambda _: [])[0]
+    if not kept or kept[0][0] != variant:
+        new = rewrite(message)
+        kept[:] = [(variant, None if new == message else new)]
+    return kept[0][1] or message
 
 
 def part_patch(

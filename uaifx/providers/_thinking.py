@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Callable
 
-from uaifx.llm import JsonObject, Message, Model, Part, Reasoning, Request, memoized, user
+from uaifx.llm import JsonObject, Message, Model, Part, Reasoning, Request, user
+from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
 
 from ._blocks import is_paused, is_signed

@@ -6,6 +6,7 @@ import re
 from anthropic.types.beta.message_create_params import MessageCreateParamsStreaming as BetaParams
 from anthropic.types.message_create_params import MessageCreateParamsStreaming as Params
 
+from tests.providers.judges import schemas
 from tests.providers.judges._shared import strictly
 
 _check_types = strictly(Params)
@@ -28,8 +29,14 @@ def judge(target, url, beta=False):
     _check_calls(messages)
     _check_hosted_calls(messages)
     _check_thinking(target)
+    tools = [tool for tool in target.get("tools", ()) if "input_schema" in tool]
+    for tool in tools:
+        schemas.claude_tool(tool["input_schema"])
+    output = target.get("output_config", {}).get("format", {}).get("schema")
+    schemas.claude_strict([tool["input_schema"] for tool in tools if tool.get("strict")], output)
     blocks = [*target.get("system", ()), *(block for m in messages for block in m["content"])]
-    ttls = [block["cache_control"].get("ttl", "5m") for block in blocks if "cache_control" in block]
+    marked = [block for block in [*target.get("tools", ()), *blocks] if "cache_control" in block]
+    ttls = [block["cache_control"].get("ttl", "5m") for block in marked]
     assert len(ttls) <= 4
     assert ttls == sorted(ttls), "1h must come before 5m"
     for block in blocks:

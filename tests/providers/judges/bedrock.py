@@ -7,13 +7,17 @@ from botocore.loaders import Loader
 from botocore.model import ServiceModel
 from botocore.validate import validate_parameters
 
+from tests.providers.judges import schemas
+
 _LOADER = Loader([Loader.BUILTIN_DATA_PATH], include_default_search_paths=False)
 _SERVICE = ServiceModel(_LOADER.load_service_model("bedrock-runtime", "service-2"))
 _SHAPE = _SERVICE.operation_model("ConverseStream").input_shape
 
 
 def judge(target, url):
-    model_id = unquote(re.search(r"/model/([^/:]+)/converse-stream$", url)[1])
+    model_id, streamed = re.search(r"/model/([^/:]+)/converse(-stream)?$", url).groups()
+    model_id = unquote(model_id)
+    assert not (streamed and "toolConfig" in target and "meta.llama" in model_id), "streamed tools"
     validate_parameters({**target, "modelId": model_id}, _SHAPE)
     _check_constraints(target, _SHAPE)
 
@@ -22,7 +26,16 @@ def judge(target, url):
     _check_calls(messages)
     blocks = [*target.get("system", ()), *(block for m in messages for block in m["content"])]
     assert "toolConfig" in target or not any("toolUse" in block for block in blocks)
-    ttls = [block["cachePoint"].get("ttl", "5m") for block in blocks if "cachePoint" in block]
+    tools = target.get("toolConfig", {}).get("tools", ())
+    specs = [tool["toolSpec"] for tool in tools if "toolSpec" in tool]
+    for spec in specs:
+        schemas.claude_tool(spec["inputSchema"]["json"])
+    if "claude" in model_id:
+        schemas.claude_strict([spec["inputSchema"]["json"] for spec in specs if spec.get("strict")])
+    else:
+        assert not any("cachePoint" in tool for tool in tools), "only Claude caches its tools"
+    marked = [block for block in [*tools, *blocks] if "cachePoint" in block]
+    ttls = [block["cachePoint"].get("ttl", "5m") for block in marked]
     assert len(ttls) <= 4
     assert ttls == sorted(ttls), "1h must come before 5m"
     blocks += [

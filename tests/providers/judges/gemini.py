@@ -7,6 +7,8 @@ import warnings
 import pydantic
 from google.genai import types
 
+from tests.providers.judges import schemas
+
 _URL = re.compile(r".*/(?:models|tunedModels)/([^/?:]+):streamGenerateContent\?alt=sse")
 
 
@@ -62,7 +64,8 @@ def _check_tools(body):
     functions = [one for tool in body.tools for one in tool.function_declarations or ()]
     assert functions or not (body.toolConfig and body.toolConfig.function_calling_config)
     assert all(tool.model_fields_set for tool in body.tools), "an empty tool"
-    assert all(one.parameters_json_schema["type"] == "object" for one in functions)
+    for function in functions:
+        schemas.gemini_tool(function.parameters_json_schema)
 
 
 def _refuse_vertex_fields(value):

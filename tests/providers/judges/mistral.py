@@ -12,6 +12,8 @@ from mistral_common.protocol.instruct.validator import (
 from mistralai.client.models import ChatCompletionStreamRequest
 from mistralai.client.types import UnrecognizedStr
 
+from tests.providers.judges import schemas
+
 # The last version that wants nine-character ids, and the first that takes thinking.
 _VALIDATOR = MistralRequestValidatorV11(ValidationMode.serving)
 
@@ -26,6 +28,9 @@ def judge(target, url):
             tools=[tool for tool in target.get("tools", ()) if tool["type"] == "function"],
         )
     )
+    for tool in target.get("tools", ()):
+        if tool["type"] == "function":
+            schemas.any_tool(tool["function"]["parameters"])
     roles = [message["role"] for message in target["messages"]]
     assert ("tool", "user") not in itertools.pairwise(roles), "a user message after a result"
     assert roles[-1] in ("user", "tool"), "nothing to answer"

@@ -5,6 +5,7 @@ import json
 
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
+from tests.providers.judges import schemas
 from tests.providers.judges._shared import NAME, strictly
 
 _HOSTED = ("browser_search", "code_interpreter", "openrouter:web_search")
@@ -17,6 +18,14 @@ def judge(target, url):
     _check_types(target if is_openai else _without_extensions(copy.deepcopy(target), url))
     assert "tools" in target or not target.keys() & {"tool_choice", "parallel_tool_calls"}
     assert target["messages"], "no messages"
+    for function in (tool["function"] for tool in target.get("tools", ()) if "function" in tool):
+        schemas.openai_tool(function)
+        if "claude" in target["model"]:
+            schemas.claude_tool(function["parameters"])
+        if "kimi" in target["model"]:
+            schemas.moonshot_tool(function["parameters"])
+        if is_openai and target["model"].startswith(("gpt-5.6", "gpt-6")):
+            assert target.get("reasoning_effort") == "none", "function tools with reasoning_effort"
 
     waiting, used = [], set()
     for message in target["messages"]:
@@ -43,6 +52,10 @@ def _without_extensions(target, url):
         target.pop("reasoning", None)
     if is_openrouter:
         assert json.dumps(target).count('"cache_control": {') <= 4, "too many breakpoints"
+    if url.startswith("https://api.groq.com/"):
+        assert target.pop("reasoning_format", "parsed") in ("hidden", "raw", "parsed")
+        if "qwen3-32b" in target["model"]:
+            assert target.pop("reasoning_effort", "none") in ("none", "default")
     if url.startswith("https://api.deepseek.com/"):
         target.pop("thinking", None)
     if "tools" in target:

@@ -5,6 +5,7 @@ import json
 
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
+from tests.providers.judges import schemas
 from tests.providers.judges._shared import NAME, strictly
 
 _check_types = strictly(ResponseCreateParamsStreaming)
@@ -14,6 +15,9 @@ def judge(target, url):
     assert url.partition("?")[0].endswith("/responses")
     _check_types(target)
     assert "tools" in target or not target.keys() & {"tool_choice", "parallel_tool_calls"}
+    for tool in target.get("tools", ()):
+        if tool["type"] == "function":
+            schemas.openai_tool(tool)
     items = target["input"]
     assert items, "no input"
     ids = [item["id"] for item in items if "id" in item]
@@ -24,6 +28,8 @@ def judge(target, url):
         kind = item.get("type", "message")
         from_model = item.get("role", "assistant") == "assistant" and kind != "function_call_output"
         assert from_model or before.get("type") != "reasoning", "reasoning without its next item"
+        if "deepseek" in target["model"] and waiting:
+            assert kind.startswith("function_call"), "No tool output found for tool call"
         if kind == "message":
             assert item["content"], "an empty message"
             assert from_model or not waiting, "a call without a result"

@@ -1,8 +1,12 @@
 """Anthropic's Messages API, which some other servers speak too."""
 
-from uaifx.llm import Request
-from uaifx.wire import Adapter, Auth, Endpoint
+import os
 
+from uaifx.llm import Model, Request
+from uaifx.wire import Auth, Endpoint, HttpRequest, ServerSentEvents
+
+from .._addresses import url_from
+from .._known import BuiltInAdapter
 from ._decoder import MessagesDecoder
 from ._protocol import Messages
 
@@ -13,13 +17,29 @@ def _path(request: Request) -> str:
     return "/messages" if base.endswith("/v1") else "/v1/messages"
 
 
-ANTHROPIC = Adapter.from_protocol(
+class _KeyOrToken(Auth):
+    """Gateways take their token as a bearer token. As in Anthropic's SDK, a key comes first."""
+
+    variables = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+    required = True
+
+    async def authorize(self, request: HttpRequest, model: Model) -> HttpRequest:
+        found = (name for name in model.key_variables if os.environ.get(name, "").strip())
+        is_token = model.api_key is None and next(found, None) == "ANTHROPIC_AUTH_TOKEN"
+        auth = Auth.bearer() if is_token else Auth.header("x-api-key")
+        return await auth.authorize(request, model)
+
+
+ANTHROPIC = BuiltInAdapter(
     "anthropic",
     protocol=Messages(),
     endpoint=Endpoint(
-        "https://api.anthropic.com/v1", _path, headers={"anthropic-version": "2023-06-01"}
+        url_from("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
+        _path,
+        headers={"anthropic-version": "2023-06-01"},
     ),
-    auth=Auth.header("x-api-key", "ANTHROPIC_API_KEY"),
+    auth=_KeyOrToken(),
+    framing=ServerSentEvents,
 )
 
 __all__ = ["ANTHROPIC", "Messages", "MessagesDecoder"]

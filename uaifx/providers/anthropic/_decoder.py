@@ -1,6 +1,9 @@
 """Reads the stream of the Messages API. Blocks may overlap, so each is found by its index."""
 
+from typing import Literal, TypeAlias
+
 import attrs
+import msgspec
 
 from uaifx.llm import (
     Citation,
@@ -15,7 +18,6 @@ from uaifx.llm import (
 )
 from uaifx.wire import (
     CallDraft,
-    Decoder,
     Frame,
     ReasoningDraft,
     TextDraft,
@@ -26,6 +28,7 @@ from uaifx.wire import (
 
 from .._blocks import whole_input
 from .._content import json_text
+from .._deltas import DeltaDecoder
 
 _FINISHES: dict[str, Finish] = {
     "end_turn": "stop",
@@ -51,17 +54,49 @@ class _Block:
     """Of its signature, or of a hosted call's input."""
 
 
-class MessagesDecoder(Decoder):
+class _TextDelta(msgspec.Struct, tag="text_delta", gc=False):
+    piece: str = msgspec.field(name="text")
+
+
+class _ThinkingDelta(msgspec.Struct, tag="thinking_delta", gc=False):
+    piece: str = msgspec.field(name="thinking")
+
+
+class _InputDelta(msgspec.Struct, tag="input_json_delta", gc=False):
+    piece: str = msgspec.field(name="partial_json")
+
+
+class _BlockDelta(msgspec.Struct, gc=False):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _TextDelta | _ThinkingDelta | _InputDelta
+
+
+_decode_delta = msgspec.json.Decoder(_BlockDelta).decode
+_Run: TypeAlias = tuple[Json, type, TextDraft | ReasoningDraft | CallDraft]
+"""The index and kind of its deltas, and where they are written."""
+
+
+class MessagesDecoder(DeltaDecoder[_Run]):
     """Reads one reply of the Messages API."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open: dict[Json, _Block] = {}
         self._started: list[_Block] = []
+        self._blocks = 0
         self._last_data: JsonObject = {}
         self._has_cut_call = False
         self._ending: JsonObject = {}
         self._usage: JsonObject = {}
+
+    def _extend(self, run: _Run, data: bytes) -> bool:
+        index, kind, draft = run
+        event = _decode_delta(data)
+        if event.index != index or type(event.delta) is not kind:
+            return False
+        draft.write(event.delta.piece)
+        return True
 
     def decode(self, frame: Frame) -> Json:
         name, data = frame
@@ -114,7 +149,7 @@ class MessagesDecoder(Decoder):
         self._stop(index, finished=False)
         block = self._open[index] = _Block(native)
         self._started.append(block)
-        key = len(self._started)
+        key = self._blocks = self._blocks + 1
         match native["type"]:
             case "text":
                 block.draft = self.turn.text(key)
@@ -138,6 +173,7 @@ class MessagesDecoder(Decoder):
                 raise ContentFilterError("The model declined to go on after it had begun a call.")
             if isinstance(block.draft, ReasoningDraft):
                 block.draft.data.clear()  # unsigned, it is not sent back
+        self._started.clear()
 
     def _delta(self, index: Json, delta: JsonObject) -> None:
         kind = delta.get("type")
@@ -147,12 +183,15 @@ class MessagesDecoder(Decoder):
         draft = block.draft
         if kind == "text_delta" and type(draft) is TextDraft:
             draft.write(delta["text"])
+            self._run = index, _TextDelta, draft
         elif kind == "thinking_delta" and type(draft) is ReasoningDraft:
             draft.write(delta["thinking"])
+            self._run = index, _ThinkingDelta, draft
+        elif kind == "input_json_delta" and type(draft) is CallDraft:
+            draft.write(delta["partial_json"])
+            self._run = index, _InputDelta, draft
         elif kind == "input_json_delta":
-            (draft.write if type(draft) is CallDraft else block.pieces.append)(
-                delta["partial_json"]
-            )
+            block.pieces.append(delta["partial_json"])
         elif kind == "signature_delta":
             block.pieces.append(delta["signature"])
         elif kind == "citations_delta":
@@ -224,10 +263,12 @@ def _usage(usage: JsonObject) -> Usage:
     fresh = token_count(usage.get("input_tokens"))
     read = token_count(usage.get("cache_read_input_tokens"))
     written = token_count(usage.get("cache_creation_input_tokens"))
+    writes = usage.get("cache_creation") or {}
     return Usage(
         None if fresh is None else fresh + (read or 0) + (written or 0),
         token_count(usage.get("output_tokens")),
         read,
         written,
         token_count(usage.get("output_tokens_details", {}).get("thinking_tokens")),
+        cache_write_1h_tokens=token_count(writes.get("ephemeral_1h_input_tokens")) or None,
     )

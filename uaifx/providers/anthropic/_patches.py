@@ -12,18 +12,20 @@ from uaifx.llm import (
     Part,
     Request,
     Text,
-    memoized,
 )
+from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
 
 from .._blocks import CALLS_LAST, TRIM_TEXT, is_paused
-from .._cache_points import CACHE_POINTS
+from .._caching import CACHE_POINTS, auto_cache
 from .._claude import claude
-from .._closed_schemas import schema_patches
 from .._history import PAIR_RESULTS, call_ids
 from .._hosted import hosted_pairs
 from .._ordering import LATER_SYSTEM, LEADING_SYSTEM, USER_FIRST, USER_LAST
-from .._repairs import ASSISTANT_MEDIA, DATA_URLS, FOREIGN_PARTS, MALFORMED_CALLS
+from .._repairs import ASSISTANT_MEDIA, DATA_URLS, FOREIGN_PARTS, MALFORMED_CALLS, latest_variant
+from .._replies import SLOPPY_REPLIES
+from .._schemas.strict import closed_tools
+from .._schemas.tools import PORTABLE_SCHEMAS, parameter_names
 from .._thinking import (
     BINDING_BETA,
     THINKING_FIRST,
@@ -86,11 +88,10 @@ def _citing_only(message: Message, documents: int, results: int) -> Message:
         data = {key: value for key, value in part.origin.data.items() if key != "citations"}
         return attrs.evolve(part, origin=attrs.evolve(part.origin, data=data))
 
-    def rewrite(message: Message) -> Message | None:
-        parts = tuple(map(repair, message.parts))
-        return None if parts == message.parts else Message(message.role, parts)
+    def rewrite(message: Message) -> Message:
+        return Message(message.role, map(repair, message.parts))
 
-    return memoized([message], (_citing_only, documents, results), rewrite)[0] or message
+    return latest_variant(message, _citing_only, (documents, results), rewrite)
 
 
 def _drop_stale_citations(request: Request) -> Request:
@@ -156,5 +157,9 @@ PATCHES = (
     attrs.evolve(USER_LAST, apply=_user_last_unless_paused),
     THINKING_FIRST,
     THINKING_MID_LOOP,
-    *schema_patches("anthropic", has_schema_mode),
+    auto_cache(lambda request: claude(request.model.id) is not None),
+    PORTABLE_SCHEMAS,
+    *closed_tools("anthropic", has_schema_mode),
+    *SLOPPY_REPLIES,
+    *parameter_names(),
 )

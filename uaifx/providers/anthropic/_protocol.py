@@ -25,12 +25,12 @@ from uaifx.llm import (
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
 from .._blocks import checked_image_type, empty_document, visible_result
-from .._cache_points import cache_ttl
+from .._caching import cache_control, cache_ttl, tools_ttl
 from .._claude import check_settings, claude, max_tokens, thinking_fields, tool_choice
-from .._closed_schemas import output_schema
 from .._content import base64_text, media_type, without_none
 from .._ordering import alternating
 from .._repairs import document_text
+from .._schemas.strict import output_schema
 from ._decoder import MessagesDecoder
 from ._patches import PATCHES, cites_documents, has_schema_mode, open_turn
 
@@ -69,7 +69,7 @@ class Messages(Protocol):
                 for from_model, blocks in alternating(request.messages, lower, lower)
             ],
             stream=True,
-            tools=encoded_once(request.tools, _tool, _tool) or None,
+            tools=_tools(request) or None,
             tool_choice=tool_choice(request),
             temperature=request.temperature,
             top_p=request.top_p,
@@ -95,9 +95,7 @@ def _blocks(parts: Iterable[Part], cite: bool, is_claude: bool) -> list[Json]:
         elif (block := _block(part, cite)) is not None:
             blocks.append(block)
         if blocks and (ttl := cache_ttl(part)):
-            blocks[-1]["cache_control"] = without_none(
-                type="ephemeral", ttl=None if ttl == "5m" else ttl
-            )
+            blocks[-1]["cache_control"] = cache_control(ttl)
     return blocks
 
 
@@ -180,6 +178,14 @@ def _container(request: Request) -> Json:
     message = open_turn(request)
     ids = (_data(part).get("container") for part in (message.parts if message else ()))
     return next(filter(None, ids), None)
+
+
+def _tools(request: Request) -> list[Json]:
+    if (ttl := tools_ttl(request)) is None:
+        return encoded_once(request.tools, _tool, _tool)
+    [last] = _tool(request.tools[-1])
+    marked = last | {"cache_control": cache_control(ttl)}
+    return [*encoded_once(request.tools[:-1], _tool, _tool), marked]
 
 
 def _tool(tool: ToolDescriptor) -> list[Json]:

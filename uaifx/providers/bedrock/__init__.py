@@ -1,10 +1,11 @@
 """Amazon Bedrock's Converse API."""
 
 from uaifx.wire import Endpoint
-from uaifx.wire.aws import AwsAuth, AwsEventStream
+from uaifx.wire.aws import AwsAuth
 
 from ._decoder import ConverseDecoder
 from ._endpoint import RegionalAdapter, path, signing_region
+from ._framing import EventsOrDocument
 from ._protocol import Converse
 
 BEDROCK = RegionalAdapter(
@@ -12,7 +13,7 @@ BEDROCK = RegionalAdapter(
     protocol=Converse(),
     endpoint=Endpoint(None, path),
     auth=AwsAuth("bedrock", signing_region, ("AWS_BEARER_TOKEN_BEDROCK",)),
-    framing=AwsEventStream,
+    framing=EventsOrDocument,
 )
 
 __all__ = ["BEDROCK", "Converse", "ConverseDecoder"]

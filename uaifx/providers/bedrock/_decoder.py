@@ -18,6 +18,8 @@ from uaifx.llm import (
 from uaifx.wire import CallDraft, Decoder, Frame, TextDraft, provider_error, token_count
 
 from .._blocks import whole_input
+from .._content import json_text
+from ._framing import WHOLE_REPLY
 
 _FINISHES: dict[str, Finish] = {
     "end_turn": "stop",
@@ -69,6 +71,8 @@ class ConverseDecoder(Decoder):
                 self._stop_reason = event["stopReason"]
             elif name == "metadata":
                 self._usage = event.get("usage") or {}
+            elif name == WHOLE_REPLY:
+                self._whole_reply(event)
             elif name.endswith("Exception"):
                 raise provider_error(event, code=name)
         self.done = self._usage is not None and self._stop_reason is not None
@@ -82,6 +86,22 @@ class ConverseDecoder(Decoder):
         if self._has_cut_call and finish in ("stop", "tool_calls"):
             return None
         return finish, _usage(self._usage)
+
+    def _whole_reply(self, reply: JsonObject) -> None:
+        if "output" not in reply:
+            raise provider_error(reply)
+        for index, block in enumerate(reply["output"]["message"]["content"]):
+            if call := block.get("toolUse"):
+                self._start(index, block)
+                input = call.get("input") or {}
+                block = {
+                    "toolUse": {"input": input if isinstance(input, str) else json_text(input)}
+                }
+            elif thought := block.get("reasoningContent"):
+                block = {"reasoningContent": thought.get("reasoningText", thought)}
+            self._delta(index, block)
+            self._stop(index, finished=True)
+        self._stop_reason, self._usage = reply["stopReason"], reply.get("usage") or {}
 
     def _start(self, index: Json, start: JsonObject) -> None:
         self._stop(index, finished=False)
@@ -165,4 +185,5 @@ def _usage(usage: JsonObject) -> Usage:
         input = total - output
     elif input is not None:
         input += (read or 0) + (written or 0)
-    return Usage(input, output, read, written)
+    writes = {one.get("ttl"): one.get("inputTokens") for one in usage.get("cacheDetails") or ()}
+    return Usage(input, output, read, written, cache_write_1h_tokens=token_count(writes.get("1h")))

@@ -8,8 +8,10 @@ from urllib.parse import quote
 import attrs
 
 from uaifx.llm import InvalidRequestError, Model, Request
-from uaifx.wire import Adapter
-from uaifx.wire.aws import REGION_PATTERN, configured_region
+from uaifx.wire.aws._region import REGION_PATTERN, configured_region
+
+from .._known import BuiltInAdapter
+from ._families import family
 
 _ARN = re.compile(rf"arn:[a-z-]+:[a-z]+:({REGION_PATTERN}):")
 _HOST = re.compile(rf"https?://[^/]*bedrock-runtime(?:-fips)?\.({REGION_PATTERN})\.")
@@ -41,11 +43,12 @@ def signing_region(model: Model) -> str:
 
 
 def path(request: Request) -> str:
-    return f"/model/{quote(request.model.id, safe='')}/converse-stream"
+    streams = not request.tools or family(request.model.id).streams_calls
+    return f"/model/{quote(request.model.id, safe='')}/converse{'-stream' if streams else ''}"
 
 
 @attrs.frozen
-class RegionalAdapter(Adapter):
+class RegionalAdapter(BuiltInAdapter):
     """Its default URL depends on the model, since an ARN names its own region."""
 
     def model(self, id: str, *, base_url: str | None = None, **options: Any) -> Model:

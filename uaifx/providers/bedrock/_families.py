@@ -17,6 +17,9 @@ _NO_STOP = (
     r"(openai|xai|qwen|google|zai|moonshot(ai)?|minimax|nvidia)\.|deepseek\.v3\.2"
     r"|mistral\.(devstral|magistral|ministral-3|mistral-large-3|voxtral)"
 )
+_NO_STREAMED_CALLS = (
+    r"meta\.llama[34]|mistral\.(mistral-(large|small)-24|pixtral)|writer\.palmyra-x"
+)
 _THREE_LEVELS = {"minimal": "low", "xhigh": "high", "max": "high"}
 
 
@@ -32,6 +35,7 @@ class Family:
     cites: bool
     has_schema_mode: bool
     can_be_forced: bool
+    streams_calls: bool
     takes_stop: bool
     result_images: bool
     result_documents: bool
@@ -55,6 +59,7 @@ def family(model_id: str) -> Family:
         cites=version >= (3, 7),
         has_schema_mode=(4, 5) <= version <= (4, 6) or named(_NATIVE_SCHEMA),
         can_be_forced=not named(r"(meta|cohere|ai21)\.|amazon\.titan|deepseek\.r1"),
+        streams_calls=not named(_NO_STREAMED_CALLS),
         takes_stop=not named(_NO_STOP),
         result_images=bool(model) or nova or opaque,
         result_documents=bool(model) or opaque,

@@ -22,13 +22,12 @@ from uaifx.llm import (
     Text,
     ToolCall,
     assistant,
-    memoized,
 )
+from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
 
 from .._blocks import CALLS_LAST, TRIM_TEXT, visible_result
-from .._cache_points import CACHE_POINTS
-from .._closed_schemas import schema_patches
+from .._caching import CACHE_POINTS, auto_cache
 from .._content import json_text
 from .._history import PAIR_RESULTS, call_ids
 from .._hosted import hosted_pairs
@@ -39,8 +38,12 @@ from .._repairs import (
     FOREIGN_PARTS,
     MALFORMED_CALLS,
     RESULT_ATTACHMENTS,
+    latest_variant,
     message_patch,
 )
+from .._replies import SLOPPY_REPLIES
+from .._schemas.strict import closed_tools
+from .._schemas.tools import PORTABLE_SCHEMAS, parameter_names
 from .._thinking import (
     BINDING_BETA,
     THINKING_FIRST,
@@ -117,7 +120,7 @@ def _document_names(message: Message) -> tuple[str, ...]:
 
 
 def _renamed(message: Message, names: tuple[str, ...]) -> Message:
-    def rename(message: Message) -> Message | None:
+    def rename(message: Message) -> Message:
         remaining = iter(names)
 
         def named(part: Any) -> Any:
@@ -125,10 +128,9 @@ def _renamed(message: Message, names: tuple[str, ...]) -> Message:
                 return attrs.evolve(part, attachments=map(named, part.attachments))
             return attrs.evolve(part, name=next(remaining)) if isinstance(part, Document) else part
 
-        parts = tuple(map(named, message.parts))
-        return None if parts == message.parts else Message(message.role, parts)
+        return Message(message.role, map(named, message.parts))
 
-    return memoized([message], (_renamed, names), rename)[0] or message
+    return latest_variant(message, _renamed, names, rename)
 
 
 def _name_documents(request: Request) -> Request:
@@ -228,5 +230,9 @@ PATCHES = (
     USER_LAST,
     THINKING_FIRST,
     THINKING_MID_LOOP,
-    *schema_patches("bedrock", lambda request: family(request.model.id).has_schema_mode),
+    auto_cache(lambda request: family(request.model.id).caches),
+    PORTABLE_SCHEMAS,
+    *closed_tools("bedrock", lambda request: family(request.model.id).has_schema_mode),
+    *SLOPPY_REPLIES,
+    *parameter_names(),
 )

@@ -26,12 +26,12 @@ from uaifx.llm import (
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
 from .._blocks import checked_image_type, empty_document, is_signed, visible_result
-from .._cache_points import cache_ttl
+from .._caching import Ttl, cache_ttl, tools_ttl
 from .._claude import check_settings, forces_a_call, max_tokens, tool_choice
-from .._closed_schemas import output_schema
 from .._content import base64_text, json_text, media_type, without_none
 from .._ordering import alternating
 from .._repairs import document_text
+from .._schemas.strict import output_schema
 from ._decoder import ConverseDecoder
 from ._families import Family, family, reasoning_fields
 from ._patches import PATCHES
@@ -84,10 +84,12 @@ class Converse(Protocol):
             # Only Claude's own field can say this, and it is refused beside Converse's.
             own_fields["tool_choice"], choice = tool_choice(request), None
         tools = encoded_once(request.tools, _tool, _tool)
+        if (ttl := tools_ttl(request)) and takes.caches and takes.claude:
+            tools.append(_cache_point(ttl, takes))
         settings = without_none(
-            # Bedrock's default would leave a thinking Claude no room to answer.
+            # Bedrock's default is near 4,096, which is all that it allows older models.
             maxTokens=max_tokens(request)
-            if takes.claude and request.reasoning not in (None, "none")
+            if takes.claude and takes.claude.version >= (3, 7)
             else request.max_tokens,
             temperature=request.temperature,
             topP=request.top_p,
@@ -120,9 +122,13 @@ def _blocks(parts: Iterable[Part], takes: Family, cite: bool) -> list[Json]:
         if (block := _block(part, takes, cite)) is not None:
             blocks.append(block)
         if blocks and (ttl := cache_ttl(part)) and _can_end_cache(blocks[-1], takes):
-            long = ttl == "1h" and takes.caches_for_an_hour
-            blocks.append({"cachePoint": without_none(type="default", ttl=ttl if long else None)})
+            blocks.append(_cache_point(ttl, takes))
     return blocks
+
+
+def _cache_point(ttl: Ttl, takes: Family) -> JsonObject:
+    long = ttl == "1h" and takes.caches_for_an_hour
+    return {"cachePoint": without_none(type="default", ttl=ttl if long else None)}
 
 
 def _can_end_cache(block: JsonObject, takes: Family) -> bool:

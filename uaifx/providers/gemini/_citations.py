@@ -9,6 +9,9 @@ import attrs
 from uaifx.llm import Citation, Json, JsonObject
 from uaifx.wire import TextDraft, token_count
 
+# Placing a citation reads the whole answer. Past this, citations are kept without their places.
+_MAX_SEARCHED_BYTES = 2**27
+
 
 class Sources:
     """Collects what a stream says about its sources, until the text that it cites is whole."""
@@ -35,8 +38,9 @@ class Sources:
         texts = [draft.written.encode() for draft in drafts]
         starts = [0, *itertools.accumulate(map(len, texts[:-1]))]
         answer = b"".join(texts)
-        for citation, segment in self._citations():
-            if (span := _span(answer, segment)) is None:
+        for count, (citation, segment) in enumerate(self._citations()):
+            is_placed = count * len(answer) < _MAX_SEARCHED_BYTES
+            if not is_placed or (span := _span(answer, segment)) is None:
                 drafts[-1].citations.append(citation)
                 continue
             at = bisect.bisect_right(starts, span[0]) - 1

@@ -1,6 +1,5 @@
 """Lowers messages to Gemini's `contents`."""
 
-import functools
 import mimetypes
 import re
 
@@ -20,41 +19,25 @@ from uaifx.llm import (
     ToolResult,
     UnsupportedError,
     encode_json,
-    memoized,
 )
-from uaifx.wire import encoded_once
 
 from .._content import base64_text, json_text, media_type, without_none
+from .._history import encoded_with_answers
 from ._hosted import native_part
 
 _READABLE = re.compile(r"application/pdf|(image|audio|video|text)/")
 # In a response `$ref` points to a file, and every number is read as a double.
 _MISREAD = re.compile(rb'"\$ref":|[:,\[]-?\d{16}')
 
-WireIds = tuple[str | None, ...]
-
 
 def contents(messages: tuple[Message, ...]) -> list[Json]:
     """One content for each message. A response has an id only if Gemini gave its call one."""
-    lowered: list[Json] = []
-    start = 0
-    for position, ids in enumerate(memoized(messages, _wire_ids, _wire_ids), start=1):
-        if ids:
-            lowered += encoded_once(messages[start:position], _content, _content)
-            answer = messages[position : position + 1]
-            lowered += encoded_once(answer, (_content, ids), functools.partial(_content, ids=ids))
-            start = position + 1
-    return lowered + encoded_once(messages[start:], _content, _content)
+    return encoded_with_answers(messages, _content, _content, "id")
 
 
-def _wire_ids(message: Message) -> WireIds:
-    ids = tuple(call.origin.data.get("id") if call.origin else None for call in message.tool_calls)
-    return ids if any(ids) else ()
-
-
-def _content(message: Message, ids: WireIds = ()) -> list[Json]:
+def _content(message: Message, of_calls: tuple[Json, ...] = ()) -> list[Json]:
     if message.role == "tool":
-        remaining = iter(ids)
+        remaining = iter(of_calls)
         parts = [_response(result, next(remaining, None)) for result in message.tool_results]
     else:
         parts = [native for part in message.parts if (native := _part(part))]

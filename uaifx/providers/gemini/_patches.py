@@ -30,7 +30,7 @@ from .._repairs import (
     message_patch,
     signature_placeholder,
 )
-from .._schemas import tool_patch
+from .._schemas.tools import portable_tool, tool_patch
 from ._models import generation
 from ._schema import sanitize
 from ._thinking import THINKING_LEVEL
@@ -76,6 +76,7 @@ def _join_model_turns(request: Request) -> Request:
 
 
 def _sanitize_tool(tool: ToolDescriptor) -> ToolDescriptor:
+    tool = portable_tool(tool)
     return attrs.evolve(tool, parameters=sanitize(tool.parameters))
 
 

@@ -14,6 +14,8 @@ def thinking_config(request: Request) -> JsonObject | None:
     if reasoning is None:
         return None
     off = reasoning in ("none", 0)
+    if _is_gemma_4(model) and isinstance(reasoning, int):
+        raise UnsupportedError(f'{model} takes reasoning="minimal" or "high", not a token budget.')
     if generation(model) < 2.5:
         if off:
             return None
@@ -29,6 +31,10 @@ def thinking_config(request: Request) -> JsonObject | None:
     return {"thinkingLevel": reasoning.upper(), "includeThoughts": True}
 
 
+def _is_gemma_4(model: Model) -> bool:
+    return "gemma-4" in model.id
+
+
 def _budget(model: Model, reasoning: Effort | int) -> int:
     least, most = (128, 32768) if "-pro" in model.id else (512 if "-lite" in model.id else 1, 24576)
     if isinstance(reasoning, str):
@@ -41,6 +47,10 @@ def _budget(model: Model, reasoning: Effort | int) -> int:
 def _nearest_level(request: Request) -> Request:
     name, number = request.model.id, generation(request.model)
     match request.reasoning:
+        case "none" | "minimal" | "low" if _is_gemma_4(request.model):
+            return request.evolve(reasoning="minimal")  # at which it does not think at all
+        case "medium" if _is_gemma_4(request.model):
+            return request.evolve(reasoning="high")
         case "xhigh" | "max":
             return request.evolve(reasoning="high")
         case "medium" if number == 3 and "-pro" in name:

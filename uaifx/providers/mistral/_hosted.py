@@ -7,7 +7,6 @@ if a result follows, so calls are held back until that is known.
 
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import suppress
 
 import attrs
 
@@ -17,16 +16,17 @@ from uaifx.llm import (
     HostedToolResult,
     Json,
     JsonObject,
+    MalformedResponseError,
     Request,
     Usage,
-    decode_json,
-    nests_too_deeply,
 )
 
+from .._blocks import whole_input
 from .._content import json_text
 from ._decoder import MistralDecoder
 
 _HOSTED_MARKS = ("tool_type", "integration_id")
+_MAX_HELD_CALLS = 1000
 
 
 @attrs.define
@@ -87,6 +87,8 @@ class HostedDecoder(MistralDecoder):
         if call is None or (function.get("name") if id == "null" else id != call.id):
             call = self._held_at[fragment.get("index")] = _HeldCall(id)
             self._held.append(call)
+            if len(self._held) > _MAX_HELD_CALLS:
+                raise MalformedResponseError(f"The reply has over {_MAX_HELD_CALLS:,} open calls.")
         call.name = call.name or str(function.get("name") or "")
         arguments = function.get("arguments") or ""
         call.arguments.append(arguments if isinstance(arguments, str) else json_text(arguments))
@@ -100,8 +102,7 @@ class HostedDecoder(MistralDecoder):
         if call := next((call for call in self._held if call.id == id), None):
             self._held.remove(call)
             input: Json = "".join(call.arguments)
-            with suppress(ValueError):
-                input = input if nests_too_deeply(parsed := decode_json(input)) else parsed
+            input = input if (parsed := whole_input(input)) is None else parsed
             self.turn.add(HostedToolCall(id, call.name, input, origin=origin))
         is_text = all("text" in chunk for chunk in chunks)
         output = "".join(chunk["text"] for chunk in chunks) if is_text else chunks

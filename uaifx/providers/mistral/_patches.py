@@ -16,7 +16,9 @@ from .._repairs import (
     TEXT_DOCUMENTS,
     user_after_results,
 )
-from .._schemas import STRICT_TOOLS
+from .._replies import SLOPPY_REPLIES
+from .._schemas.strict import STRICT_TOOLS
+from .._schemas.tools import PORTABLE_SCHEMAS, PROPERTIES
 
 CALL_ID = r"[A-Za-z0-9]{9}"
 
@@ -63,5 +65,8 @@ MISTRAL_PATCHES = (
     USER_FIRST,
     USER_LAST,
     user_after_results("mistral.user-after-results"),
+    PORTABLE_SCHEMAS,
     STRICT_TOOLS,
+    PROPERTIES,
+    *SLOPPY_REPLIES,
 )

@@ -1,22 +1,26 @@
 """OpenAI Chat Completions, and the many servers that speak it."""
 
-from uaifx.wire import Adapter, Auth, Endpoint
+from uaifx.wire import Auth, Endpoint, ServerSentEvents
 
+from .._addresses import openai_url
+from .._known import BuiltInAdapter
 from ._decoder import ChatDecoder
 from ._protocol import ChatCompletions, CompatibleChat
 
-OPENAI_CHAT = Adapter.from_protocol(
+OPENAI_CHAT = BuiltInAdapter(
     "openai-chat",
     protocol=ChatCompletions(),
-    endpoint=Endpoint("https://api.openai.com/v1", "/chat/completions"),
+    endpoint=Endpoint(openai_url, "/chat/completions"),
     auth=Auth.bearer("OPENAI_API_KEY"),
+    framing=ServerSentEvents,
 )
 
-OPENAI_COMPATIBLE = Adapter.from_protocol(
+OPENAI_COMPATIBLE = BuiltInAdapter(
     "openai-compatible",
     protocol=CompatibleChat(),
     endpoint=Endpoint(None, "/chat/completions"),
     auth=Auth.bearer("OPENAI_COMPATIBLE_API_KEY", required=False),
+    framing=ServerSentEvents,
 )
 
 __all__ = ["OPENAI_CHAT", "OPENAI_COMPATIBLE", "ChatCompletions", "ChatDecoder", "CompatibleChat"]

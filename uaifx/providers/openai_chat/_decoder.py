@@ -1,5 +1,7 @@
 """Reads the stream of Chat Completions, in all the dialects that servers have made of it."""
 
+import msgspec
+
 from uaifx.llm import (
     Citation,
     Finish,
@@ -12,7 +14,7 @@ from uaifx.llm import (
     ServerError,
     Usage,
 )
-from uaifx.wire import CallDraft, provider_error, token_count
+from uaifx.wire import CallDraft, TextDraft, provider_error, token_count
 
 from .._content import generated_image, json_text
 from .._openai import OpenAiDecoder, citation, is_whole, total_output
@@ -26,7 +28,37 @@ _FINISHES: dict[str, Finish] = {
 }
 
 
-class ChatDecoder(OpenAiDecoder):
+class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str
+    role: str | None = None
+    refusal: None = None
+    reasoning: None = None
+    reasoning_content: None = None
+    tool_calls: None = None
+
+
+class _TextChoice(msgspec.Struct, gc=False):
+    delta: _TextDelta
+    index: int = 0
+    finish_reason: None = None
+    error: None = None
+
+
+class _TextChunk(msgspec.Struct, gc=False):
+    """Every field that `process` reads is here, and says nothing but text."""
+
+    choices: tuple[_TextChoice]
+    object: str = ""
+    usage: None = None
+    error: None = None
+    x_groq: None = None
+    citations: tuple[()] | msgspec.UnsetType = msgspec.UNSET
+
+
+_decode_text = msgspec.json.Decoder(_TextChunk).decode
+
+
+class ChatDecoder(OpenAiDecoder[TextDraft]):
     """For another dialect, override the `read_` methods."""
 
     def __init__(self, request: Request) -> None:
@@ -44,6 +76,14 @@ class ChatDecoder(OpenAiDecoder):
         """As the server spelled it, in lower case."""
         self.usage: JsonObject = {}
         """The latest native usage object."""
+
+    def _extend(self, run: TextDraft, data: bytes) -> bool:
+        chunk = _decode_text(data)
+        [choice] = chunk.choices
+        if choice.index or chunk.object == "error" or chunk.citations is not msgspec.UNSET:
+            return False
+        run.write(choice.delta.content)
+        return True
 
     def process(self, chunk: Json) -> None:
         if chunk.get("error") or chunk.get("object") == "error":
@@ -110,6 +150,8 @@ class ChatDecoder(OpenAiDecoder):
             self.read_content(refusal)
         for fragment in delta.get("tool_calls") or ():
             self.read_tool_call(fragment)
+        if function := delta.get("function_call"):  # how a call was sent before there were tools
+            self.read_tool_call({"function": function})
         for image in delta.get("images") or ():
             self.turn.add(generated_image(image))
         for executed in delta.get("executed_tools") or ():
@@ -121,7 +163,8 @@ class ChatDecoder(OpenAiDecoder):
     def read_content(self, content: Json) -> None:
         """Take in a delta's `content`: text, or a list of typed parts."""
         if type(content) is not list:
-            self.turn.text().write(content)
+            self._run = self.turn.text()
+            self._run.write(content)
             return
         for part in content:
             if part.get("type") in ("reasoning", "thinking"):

@@ -17,11 +17,19 @@ from uaifx.llm import (
     UnsupportedError,
 )
 
+from .._caching import cache_control
 from .._content import json_text, media_url, result_text, without_none
 from .._openai import BREAKPOINT, checked_image_url, file_name, plain_content
 
 Dialect: TypeAlias = Literal[
-    "openai", "openai-breakpoints", "openai-azure", "openrouter", "ollama", "no-files", "compatible"
+    "openai",
+    "openai-breakpoints",
+    "openai-azure",
+    "openrouter",
+    "openrouter-marked",
+    "ollama",
+    "no-files",
+    "compatible",
 ]
 """What sets servers apart in how they take files and cache hints."""
 
@@ -39,22 +47,28 @@ def chat_messages(message: Message, dialect: Dialect) -> list[Json]:
         elif isinstance(part, Ok | Failure):
             blocks = [{"type": "text", "text": result_text(part)}]
             results.append((part.call_id, blocks))
+    # Marks move on with each turn, and a message must keep its shape when it loses one.
+    content = _listed_content if dialect == "openrouter-marked" else plain_content
     if message.role != "tool":
-        return [{"role": message.role, "content": plain_content(blocks)}]
+        return [{"role": message.role, "content": content(blocks)}]
     return [
-        {"role": "tool", "tool_call_id": id, "content": plain_content(result)}
-        for id, result in results
+        {"role": "tool", "tool_call_id": id, "content": content(result)} for id, result in results
     ]
+
+
+def _listed_content(blocks: list[JsonObject]) -> Json:
+    """Claude refuses a blank block."""
+    return [block for block in blocks if block.get("text", "-").strip()] or plain_content(blocks)
 
 
 def _mark(blocks: list[JsonObject], hint: CacheHint, dialect: Dialect) -> None:
     """Other servers cache by themselves."""
     if dialect == "openai-breakpoints" and blocks and blocks[-1].get("text") != "":
         blocks[-1] |= BREAKPOINT
-    elif dialect == "openrouter":
+    elif dialect == "openrouter-marked":
         # Only text can be marked.
         text = next((block for block in reversed(blocks) if block.get("text", "").strip()), {})
-        text["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if hint.ttl == "1h" else {})
+        text["cache_control"] = cache_control(hint.ttl)
 
 
 def _block(part: Text | Image | Document, dialect: Dialect) -> JsonObject:
@@ -67,7 +81,9 @@ def _block(part: Text | Image | Document, dialect: Dialect) -> JsonObject:
         return {"type": "image_url", "image_url": {"url": url}}
     if dialect in ("no-files", "ollama", "openai-azure"):
         raise UnsupportedError("This provider takes no PDF or other document but plain text.")
-    if part.media_type not in (None, "application/pdf") or (part.url and dialect != "openrouter"):
+    if part.media_type not in (None, "application/pdf") or (
+        part.url and not dialect.startswith("openrouter")
+    ):
         raise UnsupportedError(
             "Chat Completions takes a document only as the bytes of a PDF or of plain text."
         )

@@ -4,13 +4,15 @@ import re
 
 import attrs
 
-from uaifx.llm import Effort, JsonObject, Message, Model, Reasoning, Request, ToolDescriptor
-from uaifx.wire import Patch
+from uaifx.llm import JsonObject, Message, Model, Reasoning, Request, Text, ToolDescriptor
+from uaifx.wire import Patch, When
 
-from .._cache_points import CACHE_POINTS
-from .._claude import forces_a_call
+from .._caching import CACHE_KEY, CACHE_POINTS, auto_cache
+from .._claude import claude, forces_a_call
+from .._content import with_options
+from .._efforts import NEAREST_EFFORT
 from .._history import PAIR_RESULTS, call_ids
-from .._openai import MISTRAL_MODELS, ONE_SYSTEM_MESSAGE, model_family
+from .._openai import MISTRAL_MODELS, ONE_SYSTEM_MESSAGE, gpt_version, model_family
 from .._ordering import USER_LAST
 from .._repairs import (
     ASSISTANT_MEDIA,
@@ -23,16 +25,10 @@ from .._repairs import (
     signature_placeholder,
     user_after_results,
 )
-from .._schemas import STRICT_TOOLS, rewrite_schema, tool_patch
-
-_THREE_EFFORTS: dict[object, Effort] = {"minimal": "low", "xhigh": "high", "max": "high"}
-_NEAREST_EFFORT: dict[str, dict[object, Effort]] = {
-    "deepseek": {"minimal": "low"},
-    "groq": _THREE_EFFORTS,
-    "ollama": {"minimal": "low", "xhigh": "high"},
-    "together": _THREE_EFFORTS,
-    "xai": {"minimal": "low", "max": "xhigh"},
-}
+from .._replies import SLOPPY_REPLIES
+from .._schemas.normal import described, normal_form, rewritten
+from .._schemas.strict import STRICT_TOOLS
+from .._schemas.tools import PORTABLE_SCHEMAS, PROPERTIES, parameter_names, tool_patch
 
 
 def _wants_reasoning_content(request: Request) -> bool:
@@ -47,9 +43,30 @@ def _wants_signatures(request: Request) -> bool:
     return bool(is_google and re.search(r"gemini-(?![12]\b)", request.model.id))
 
 
-def _nearest_effort(request: Request) -> Request:
-    nearest = _NEAREST_EFFORT[request.model.provider].get(request.reasoning)
-    return request.evolve(reasoning=nearest) if nearest else request
+def _is_groq(pattern: str) -> When:
+    return lambda r: r.model.provider == "groq" and re.search(pattern, r.model.id) is not None
+
+
+def _on_or_off(request: Request) -> Request:
+    if request.reasoning in (None, "none") or isinstance(request.reasoning, int):
+        return request
+    return with_options(request.evolve(reasoning=None), reasoning_effort="default")
+
+
+def _parsed_reasoning(request: Request) -> Request:
+    if any("include_reasoning" in fields for fields in request.provider_options.values()):
+        return request  # the two are refused together
+    return with_options(request, reasoning_format="parsed")
+
+
+def _with_think_tags(message: Message, _model: Model) -> list[Message]:
+    parts = [
+        Text(f"<think>\n{part.text}</think>\n\n")
+        if isinstance(part, Reasoning) and part.origin and not part.origin.data
+        else part
+        for part in message.parts
+    ]
+    return [Message(message.role, parts)]
 
 
 def _with_reasoning_content(message: Message, model: Model) -> list[Message]:
@@ -72,21 +89,23 @@ def _with_thoughts_in(field: str, message: Message, model: Model) -> Message:
 
 def _for_moonshot(tool: ToolDescriptor) -> ToolDescriptor:
     def simplify(node: JsonObject) -> JsonObject:
-        if "$ref" in node and "$defs" not in node:
+        if "$ref" in node:
             return {"$ref": node["$ref"]}
-        members = node.pop("prefixItems", node.get("items"))
-        if isinstance(members, list):
-            node["items"] = (
-                members[0] if len(members) == 1 else {"anyOf": members} if members else {}
-            )
+        if members := node.pop("prefixItems", None):
+            members += [node["items"]] if node.get("items") else []
+            node["items"] = members[0] if len(members) == 1 else {"anyOf": members}
+        if "anyOf" in node and "type" in node:
+            is_repeated = all("type" in member for member in node["anyOf"])
+            return described(node, ["type" if is_repeated else "anyOf"])
         return node
 
-    return attrs.evolve(tool, parameters=rewrite_schema(tool.parameters, simplify))
+    return attrs.evolve(tool, parameters=rewritten(normal_form(tool.parameters), simplify))
 
 
 _MISTRAL = model_family(MISTRAL_MODELS)
 
-CHAT_PATCHES = (
+_SHARED = (
+    NEAREST_EFFORT,
     FOREIGN_PARTS,
     MALFORMED_CALLS,
     ASSISTANT_MEDIA,
@@ -95,11 +114,26 @@ CHAT_PATCHES = (
     call_ids("openai.call-ids", r"[ -~]{1,40}"),
     RESULT_ATTACHMENTS,
     TEXT_DOCUMENTS,
+    PORTABLE_SCHEMAS,
     STRICT_TOOLS,
+    PROPERTIES,
+    *SLOPPY_REPLIES,
+    *parameter_names(when=model_family("claude")),
+)
+
+CHAT_PATCHES = (
+    *_SHARED,
+    Patch.request(
+        "openai.tools-without-reasoning",
+        reason='From GPT-5.6 on, Chat Completions takes tools only with the effort "none".',
+        apply=lambda request: request.evolve(reasoning=request.reasoning or "none"),
+        when=lambda request: bool(request.tools) and gpt_version(request.model) >= (5, 6),
+    ),
+    CACHE_KEY,
 )
 
 COMPATIBLE_PATCHES = (
-    *CHAT_PATCHES,
+    *_SHARED,
     *ONE_SYSTEM_MESSAGE,
     attrs.evolve(USER_LAST, when=_MISTRAL),
     call_ids("mistral.call-ids", r"[A-Za-z0-9]{9}", length=9, when=_MISTRAL),
@@ -123,15 +157,27 @@ COMPATIBLE_PATCHES = (
     ),
     tool_patch(
         "moonshot.simplify",
-        reason="Kimi refuses keywords beside $ref, and tuples.",
+        reason="Kimi refuses keywords beside $ref, a type beside anyOf, and tuples.",
         repair=_for_moonshot,
         when=model_family(r"kimi|moonshot"),
     ),
+    message_patch(
+        "minimax.think-tags",
+        reason="MiniMax loses its thread unless its thinking comes back inside its text.",
+        repair=_with_think_tags,
+        when=lambda r: r.model.provider == "openai-compatible" and "minimax" in r.model.id.lower(),
+    ),
     Patch.request(
-        "compatible.reasoning-effort",
-        reason="Not every server has every effort, so it gets the nearest that it has.",
-        apply=_nearest_effort,
-        when=lambda request: request.model.provider in _NEAREST_EFFORT,
+        "groq.on-or-off",
+        reason='Qwen3 up to 3.6 takes only the efforts "none" and "default".',
+        apply=_on_or_off,
+        when=_is_groq(r"qwen3(-|\.[56]\b)"),
+    ),
+    Patch.request(
+        "groq.reasoning-format",
+        reason="Unless asked, Groq leaves this model's thinking in its text.",
+        apply=_parsed_reasoning,
+        when=_is_groq(r"qwen3|qwq|deepseek-r1"),
     ),
     Patch.request(
         "deepseek.forced-call",
@@ -146,4 +192,5 @@ COMPATIBLE_PATCHES = (
         when=lambda request: request.model.provider == "ollama" and request.tool_choice == "none",
     ),
     attrs.evolve(CACHE_POINTS, when=lambda request: request.model.provider == "openrouter"),
+    auto_cache(lambda r: r.model.provider == "openrouter" and claude(r.model.id) is not None),
 )

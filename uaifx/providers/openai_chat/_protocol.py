@@ -13,13 +13,14 @@ from uaifx.llm import (
     Text,
     ToolDescriptor,
     UnsupportedError,
-    quick_key,
 )
+from uaifx.llm._memo import quick_key
 from uaifx.wire import Decoder, Patch, Protocol, encoded_once
 
+from .._caching import has_marks
 from .._claude import forces_a_call
 from .._content import system_text, without_none
-from .._openai import refuse_budget, schema_format, takes_breakpoints
+from .._openai import gpt_version, refuse_budget, schema_format, takes_breakpoints
 from ._decoder import ChatDecoder
 from ._messages import Dialect, chat_messages
 from ._patches import CHAT_PATCHES, COMPATIBLE_PATCHES
@@ -46,9 +47,15 @@ class ChatCompletions(Protocol):
     def validate(self, request: Request) -> None:
         refuse_budget(request)
         _refuse_hosted_tools(request)
+        model, reasons = request.model, request.reasoning not in (None, "none")
+        if request.tools and reasons and gpt_version(model) >= (5, 4):
+            raise UnsupportedError(
+                f"{model} cannot both reason and use tools. "
+                f"Use {_RESPONSES_PROVIDER[model.provider]}:{model.id}, which can."
+            )
 
     def prepare(self, request: Request) -> JsonObject:
-        dialect = self._dialect(request.model)
+        dialect = self._dialect(request)
         lower = functools.partial(chat_messages, dialect=dialect)
         system = [part for part in request.system if part != Text("")]
         instructions = lower(Message("system", system)) if system_text(request) else []
@@ -71,16 +78,16 @@ class ChatCompletions(Protocol):
             top_p=request.top_p,
             stop=[*request.stop] or None,
             response_format=output
-            and {"type": "json_schema", "json_schema": schema_format(output)},
+            and {"type": "json_schema", "json_schema": schema_format(request, output)},
             **self.limit_fields(request),
         )
 
     def decoder(self, request: Request) -> Decoder:
         return ChatDecoder(request)
 
-    def _dialect(self, model: Model) -> Dialect:
-        own: Dialect = "openai-breakpoints" if takes_breakpoints(model) else "openai"
-        return _DIALECTS.get(model.provider, own)
+    def _dialect(self, request: Request) -> Dialect:
+        own: Dialect = "openai-breakpoints" if takes_breakpoints(request.model) else "openai"
+        return _DIALECTS.get(request.model.provider, own)
 
     def limit_fields(self, request: Request) -> JsonObject:
         """The fields for `max_tokens` and `reasoning`, which each dialect names differently."""
@@ -104,13 +111,17 @@ class CompatibleChat(ChatCompletions):
             raise UnsupportedError(f"{model} cannot be forced to call a tool.")
         if model.provider == "deepseek" and forces_a_call(request) and request.reasoning != "none":
             raise UnsupportedError(f"{model} cannot both reason and be forced to call a tool.")
+        if model.provider == "groq" and "gpt-oss" in model.id and request.reasoning == "none":
+            raise UnsupportedError(f'{model} always thinks. The least is reasoning="low".')
         if request.output_schema and not _has_schema_mode(model):
             raise UnsupportedError(f"{model} cannot hold a streamed answer to a schema.")
         if model.provider == "xai" and request.stop and "non-reasoning" not in model.id:
             raise UnsupportedError(f"{model} reasons, and so takes no stop sequences.")
 
-    def _dialect(self, model: Model) -> Dialect:
-        return _DIALECTS.get(model.provider, "compatible")
+    def _dialect(self, request: Request) -> Dialect:
+        if request.model.provider == "openrouter" and has_marks(request):
+            return "openrouter-marked"
+        return _DIALECTS.get(request.model.provider, "compatible")
 
     def limit_fields(self, request: Request) -> JsonObject:
         provider, reasoning = request.model.provider, request.reasoning

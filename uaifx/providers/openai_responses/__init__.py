@@ -1,15 +1,18 @@
 """OpenAI Responses, and the servers that speak it."""
 
-from uaifx.wire import Adapter, Auth, Endpoint
+from uaifx.wire import Auth, Endpoint, ServerSentEvents
 
+from .._addresses import openai_url
+from .._known import BuiltInAdapter
 from ._decoder import ResponsesDecoder
 from ._protocol import Responses
 
-OPENAI = Adapter.from_protocol(
+OPENAI = BuiltInAdapter(
     "openai",
     protocol=Responses(),
-    endpoint=Endpoint("https://api.openai.com/v1", "/responses"),
+    endpoint=Endpoint(openai_url, "/responses"),
     auth=Auth.bearer("OPENAI_API_KEY"),
+    framing=ServerSentEvents,
 )
 
 __all__ = ["OPENAI", "Responses", "ResponsesDecoder"]

@@ -1,5 +1,9 @@
 """Reads the stream of Responses. An item's final form supplies what its deltas left out."""
 
+from typing import TypeAlias
+
+import msgspec
+
 from uaifx.llm import (
     Citation,
     Finish,
@@ -25,9 +29,23 @@ _CUT_SHORT: dict[Json, Finish] = {
     "content_filter": "content_filter",
 }
 _REPLAYED_WITH_REASONING = ("encrypted_content", "signature", "format")
+_REPLAYED_WITH_CALLS = ("namespace", "caller", "async")
 
 
-class ResponsesDecoder(OpenAiDecoder):
+class _Delta(msgspec.Struct, gc=False):
+    type: str
+    delta: str
+    item_id: str | None = None
+    output_index: int | None = None
+
+
+_decode_delta = msgspec.json.Decoder(_Delta).decode
+_Draft: TypeAlias = TextDraft | ReasoningDraft | CallDraft
+_Run: TypeAlias = tuple[tuple[Json, Json, Json], _Draft]
+"""What the events of a run have in common, and where they are written."""
+
+
+class ResponsesDecoder(OpenAiDecoder[_Run]):
     """Reads one reply of the Responses API."""
 
     def __init__(self, request: Request) -> None:
@@ -39,18 +57,29 @@ class ResponsesDecoder(OpenAiDecoder):
         self._refused = False
         self._ending: tuple[Finish, Usage] | None = None
 
+    def _extend(self, run: _Run, data: bytes) -> bool:
+        event = _decode_delta(data)
+        if (event.type, event.item_id, event.output_index) != run[0]:
+            return False
+        run[1].write(event.delta)
+        return True
+
+    def _write(self, draft: _Draft, event: JsonObject) -> None:
+        draft.write(event["delta"])
+        self._run = (event["type"], event.get("item_id"), event.get("output_index")), draft
+
     def process(self, event: Json) -> None:
         match event.get("type"):
             case "response.output_text.delta":
-                self.turn.text(self._about("message", event)).write(event["delta"])
+                self._write(self.turn.text(self._about("message", event)), event)
             case "response.reasoning_summary_text.delta":
-                self.turn.reasoning(self._about("reasoning", event)).write(event["delta"])
+                self._write(self.turn.reasoning(self._about("reasoning", event)), event)
             case "response.function_call_arguments.delta":
-                self._call(self._about("function_call", event)).write(event["delta"])
+                self._write(self._call(self._about("function_call", event)), event)
             case "response.reasoning_text.delta" | "response.reasoning.delta":
                 thought = self.turn.reasoning(self._about("reasoning", event))
                 thought.data["plain"] = True
-                thought.write(event["delta"])
+                self._write(thought, event)
             case "response.refusal.delta":
                 self._refused = True
                 self.turn.text(self._about("message", event)).write(event["delta"])
@@ -149,8 +178,7 @@ class ResponsesDecoder(OpenAiDecoder):
                 _complete(call, whole)
             else:
                 call.replace(whole)
-        if native.get("namespace"):
-            call.data["namespace"] = native["namespace"]
+        call.data |= {key: native[key] for key in _REPLAYED_WITH_CALLS if native.get(key)}
         if native.get("status") == "completed" and not call.written:
             self._finished_calls.add(item)
 
@@ -188,7 +216,7 @@ class ResponsesDecoder(OpenAiDecoder):
         return self._max_tokens is not None and usage.output_tokens == self._max_tokens
 
 
-def _complete(draft: TextDraft | ReasoningDraft | CallDraft, whole: str) -> None:
+def _complete(draft: _Draft, whole: str) -> None:
     """Write what is missing of `whole`, unless the deltas said something else."""
     if whole.startswith(draft.written):
         draft.replace(whole)

@@ -1,6 +1,8 @@
 """Lowers one message to input items. Messages and calls go without their item ids, which would
 tie them to reasoning that the server did not store."""
 
+import functools
+
 from uaifx.llm import (
     CacheHint,
     Document,
@@ -17,8 +19,10 @@ from uaifx.llm import (
     ToolCall,
     UnsupportedError,
 )
+from uaifx.llm._memo import quick_key
 
-from .._content import json_text, media_url, result_text
+from .._content import json_text, media_url, result_text, without_none
+from .._history import encoded_with_answers
 from .._openai import BREAKPOINT, checked_image_url, file_name, plain_content
 from .._repairs import inlined_text
 from ._hosted import replayed
@@ -37,8 +41,14 @@ _FILE_SUFFIXES = {
 }
 
 
-def input_items(message: Message, *, hints: bool) -> list[Json]:
+def input_items(messages: tuple[Message, ...], *, hints: bool) -> list[Json]:
     """`hints` says whether the model takes cache breakpoints."""
+    key, lower = quick_key(_items, hints), functools.partial(_items, hints=hints)
+    return encoded_with_answers(messages, key, lower, "caller")
+
+
+def _items(message: Message, of_calls: tuple[Json, ...] = (), *, hints: bool) -> list[Json]:
+    """The result of a call that hosted code made names that caller too."""
     if message.role == "assistant":
         return _model_items(message)
     blocks: list[JsonObject] = []
@@ -56,8 +66,10 @@ def input_items(message: Message, *, hints: bool) -> list[Json]:
     if message.role != "tool":
         return [{"type": "message", "role": message.role, "content": plain_content(blocks)}]
     return [
-        {"type": "function_call_output", "call_id": id, "output": plain_content(output)}
-        for id, output in outputs
+        without_none(
+            type="function_call_output", call_id=id, output=plain_content(output), caller=caller
+        )
+        for (id, output), caller in zip(outputs, of_calls or [None] * len(outputs), strict=False)
     ]
 
 

@@ -13,10 +13,13 @@ from uaifx.llm import (
     Reasoning,
     Request,
     Text,
-    memoized,
+    ToolCall,
 )
+from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
 
+from .._caching import CACHE_KEY
+from .._efforts import NEAREST_EFFORT
 from .._history import PAIR_RESULTS, call_ids
 from .._openai import ONE_SYSTEM_MESSAGE
 from .._repairs import (
@@ -29,7 +32,9 @@ from .._repairs import (
     message_patch,
     part_patch,
 )
-from .._schemas import STRICT_TOOLS
+from .._replies import SLOPPY_REPLIES
+from .._schemas.strict import STRICT_TOOLS
+from .._schemas.tools import PORTABLE_SCHEMAS, PROPERTIES
 
 
 def _item_id(part: Part) -> str | None:
@@ -77,7 +82,12 @@ def _without_last_reasoning(message: Message, _model: Model) -> list[Message]:
     return [Message(message.role, parts) if is_lone else message]
 
 
+def _calls_last(message: Message, _model: Model) -> list[Message]:
+    return [Message(message.role, sorted(message.parts, key=lambda p: isinstance(p, ToolCall)))]
+
+
 PATCHES = (
+    NEAREST_EFFORT,
     FOREIGN_PARTS,
     MALFORMED_CALLS,
     ASSISTANT_MEDIA,
@@ -92,6 +102,12 @@ PATCHES = (
         repair=_self_contained,
     ),
     message_patch(
+        "deepseek.calls-last",
+        reason="DeepSeek finds no result for a call that anything but another call follows.",
+        repair=_calls_last,
+        when=lambda request: "deepseek" in (request.model.id + request.model.base_url).lower(),
+    ),
+    message_patch(
         "openai.lone-reasoning",
         reason="A reasoning item is refused without the item that followed it.",
         repair=_without_last_reasoning,
@@ -104,5 +120,9 @@ PATCHES = (
         RESULT_ATTACHMENTS, when=lambda request: request.model.provider not in ("openai", "azure")
     ),
     TEXT_DOCUMENTS,
+    CACHE_KEY,
+    PORTABLE_SCHEMAS,
     STRICT_TOOLS,
+    PROPERTIES,
+    *SLOPPY_REPLIES,
 )

@@ -1,6 +1,5 @@
 """Lowers a request to Responses. The whole history is sent each time, and nothing is stored."""
 
-import functools
 import re
 
 from uaifx.llm import (
@@ -12,7 +11,6 @@ from uaifx.llm import (
     Request,
     ToolDescriptor,
     UnsupportedError,
-    quick_key,
 )
 from uaifx.wire import Decoder, Protocol, encoded_once
 
@@ -53,9 +51,7 @@ class Responses(Protocol):
         return without_none(
             model=request.model.id,
             instructions=instructions or None,
-            input=encoded_once(
-                messages, quick_key(input_items, hints), functools.partial(input_items, hints=hints)
-            ),
+            input=input_items(messages, hints=hints),
             stream=True,
             store=False,
             include=_include(request, hosted) or None,
@@ -66,7 +62,7 @@ class Responses(Protocol):
             temperature=request.temperature,
             top_p=request.top_p,
             reasoning=request.reasoning and {"effort": request.reasoning},
-            text=output and {"format": {"type": "json_schema", **schema_format(output)}},
+            text=output and {"format": {"type": "json_schema", **schema_format(request, output)}},
         )
 
     def decoder(self, request: Request) -> Decoder:

@@ -1,0 +1,35 @@
+"""The tools of GitHub's, Notion's and Playwright's MCP servers, before every provider's judge."""
+
+import importlib
+import os
+from pathlib import Path
+
+import attrs
+import pytest
+
+from properties.test_provider_schemas import PROVIDERS
+from uaifx import Client, Request, model
+from uaifx.integrations.mcp import StdioServer, open_server
+
+pytestmark = pytest.mark.real_server
+
+
+@pytest.mark.parametrize("program", ["mcp-server-github", "notion-mcp-server", "playwright-mcp"])
+async def test_every_provider_takes_all_the_tools(program):
+    path = Path(os.environ.get("UAIFX_MCP_SERVERS", "")).absolute() / "node_modules/.bin" / program
+    if not path.exists():
+        pytest.skip(f"needs {program} in the npm prefix that UAIFX_MCP_SERVERS names")
+    skipped = []
+    async with open_server(StdioServer(path), on_skipped=skipped.append) as toolkit:
+        listed = toolkit.descriptors()
+    assert len(listed) > 10
+    assert skipped == []
+
+    for provider in PROVIDERS:
+        for strict in (False, True):
+            tools = [attrs.evolve(tool, strict=strict) for tool in listed]
+            prepared = Client().prepare(Request(model(provider.model), prompt="Go.", tools=tools))
+            judge = importlib.import_module(f"tests.providers.judges.{provider.judge}").judge
+            judge(prepared.target, prepared.url)
+            for given, sent in zip(listed, prepared.request.tools, strict=True):
+                assert len(sent.parameters["properties"]) >= len(given.parameters["properties"])
