@@ -14,11 +14,16 @@ from uaifx.integrations.mcp import StdioServer, open_server
 pytestmark = pytest.mark.real_server
 
 
-@pytest.mark.parametrize("program", ["mcp-server-github", "notion-mcp-server", "playwright-mcp"])
-async def test_every_provider_takes_all_the_tools(program):
+@pytest.fixture(params=["mcp-server-github", "notion-mcp-server", "playwright-mcp"])
+def path(request):
+    program = request.param
     path = Path(os.environ.get("UAIFX_MCP_SERVERS", "")).absolute() / "node_modules/.bin" / program
     if not path.exists():
         pytest.skip(f"needs {program} in the npm prefix that UAIFX_MCP_SERVERS names")
+    return path
+
+
+async def test_every_provider_takes_all_the_tools(path):
     skipped = []
     async with open_server(StdioServer(path), on_skipped=skipped.append) as toolkit:
         listed = toolkit.descriptors()
