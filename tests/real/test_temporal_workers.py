@@ -162,3 +162,30 @@ async def test_one_signal_drains_and_two_do_not_wait(fleet, signals):
             fleet.let_tools_finish()
         ended = await status_of(worker), results((await run.state()).history)["0-wait"]
     assert ended == ((0, worker.pid) if signals == 1 else (143, "interrupted"))
+
+
+async def test_a_worker_whose_loop_is_blocked_counts_as_lost(fleet):
+    async with fleet.connect() as temporal:
+        await fleet.add_worker()
+        frozen = await temporal.start("shop", "f freeze")
+        await until(lambda: "f-freeze" in fleet.effects())
+        healthy = await fleet.add_worker()
+        runs = [await temporal.start("shop", f"{n} reserve reserve") for n in range(20)]
+        states = [await run.result() for run in (frozen, *runs)]
+    assert [state.outcome for state in states] == ["finished"] * 21
+    assert results(states[0].history) == {"f-freeze": "interrupted"}
+    assert all(fleet.effects()[f"{n}-reserve"] == [healthy.pid] * 2 for n in range(20))
+
+
+async def test_each_attempt_at_a_call_has_the_same_idempotency_key(fleet):
+    async with fleet.connect() as temporal:
+        doomed = await fleet.add_worker()
+        run = await temporal.start("shop", "a keyed keyed")  # the same call id in both turns
+        await until(lambda: "a-keyed" in fleet.effects())
+        doomed.kill()
+        fleet.let_tools_finish()
+        other = await fleet.add_worker()
+        await (await temporal.start("shop", "a keyed")).result()
+        await run.result()
+    keys = [places for name, places in fleet.effects().items() if name.startswith("key-")]
+    assert keys == [[doomed.pid, other.pid], [other.pid], [other.pid]]

@@ -1,6 +1,7 @@
 """What the worker processes serve. Each effect is a line in the file `effects`."""
 
 import os
+import time
 
 import trio
 
@@ -51,6 +52,18 @@ async def wait(ctx: ToolContext) -> int:
         raise
 
 
+@tool
+async def freeze(ctx: ToolContext) -> None:
+    note(ctx.call.id)
+    time.sleep(3600)  # noqa: ASYNC251  # the mistake that the test is about
+
+
+@tool(idempotent=True)
+async def keyed(ctx: ToolContext) -> int:
+    note(f"key-{ctx.idempotency_key}")
+    return await take_effect(ctx)
+
+
 def reply(request):
     """The prompt is a name, then the tools of each turn: `7 reserve charge,look_up`."""
     name, *turns = request.messages[0].text.split()
@@ -66,5 +79,5 @@ async def scripted(ctx: Context) -> LanguageModel:
     return ScriptedModel(reply)
 
 
-kit = Toolkit.make(reserve, charge, look_up, refund, wait)
+kit = Toolkit.make(reserve, charge, look_up, refund, wait, freeze, keyed)
 agents = durable("shop", Request(ScriptedModel.model), kit)

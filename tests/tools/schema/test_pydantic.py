@@ -27,6 +27,7 @@ from uaifx.client import Client
 from uaifx.effect import Env
 from uaifx.llm import OutputSchema
 from uaifx.testing import ScriptedModel
+from uaifx.tools import Card, Wallet, allow, deny
 from uaifx.tools.schema import SchemaMismatch, UnsupportedType, codec_for, describe
 
 
@@ -186,10 +187,43 @@ def test_field_in_a_plain_dataclass_and_on_an_attrs_class():
         codec.decode({"stops": []})
 
 
+class Account(BaseModel):
+    name: str = Field(serialization_alias="userName")
+    password: SecretStr
+    note: str = Field("", exclude=True)
+
+    @pydantic.computed_field
+    @property
+    def initial(self) -> str:
+        return self.name[0]
+
+
+@pytest.mark.parametrize("declared", [Account, Any])
+async def test_a_result_is_the_models_dump(declared):
+    @tool
+    async def whoami() -> declared:
+        return Account(name="Ann", password="hunter2", note="private")
+
+    dump = {"userName": "Ann", "password": "**********", "initial": "A"}
+    assert (await result_of(whoami, {})).value == dump
+    jsonschema.validate(dump, whoami.output.schema)
+
+
 @pytest.mark.parametrize(("kind", "value"), [(Line, {}), (Annotated[int, Field(gt=0)], 0)])
 def test_a_wrong_result_is_a_mismatch(kind, value):
     with pytest.raises(SchemaMismatch):
         codec_for(kind).encode(value)
+
+
+async def test_rules_see_what_the_handler_gets_under_the_names_in_the_schema():
+    async def register(account: Account) -> str:
+        return account.note
+
+    one = Tool.make("register", register, parameters=Account)
+    env = Env.empty().with_policy(Wallet(Card(allow("register"), deny("register", note="x"))))
+    given = {"name": "Ann", "password": "p"}
+    assert (await result_of(one, given | {"note": "y"}, env)).value == "y"
+    assert (await result_of(one, given | {"note": "x"}, env)).kind == "denied"
 
 
 async def test_approval_changes_no_argument():

@@ -4,13 +4,13 @@
 """
 
 from ._agents import DurableAgents, durable
-from ._connection import DEFAULT_TASK_QUEUE as DEFAULT_TASK_QUEUE
-from ._connection import Temporal, connect
+from ._connection import DEFAULT_TASK_QUEUE, Temporal, connect
 from ._errors import DurableError, RunExists, RunNotFound
 from ._log import DurableEvent
 from ._run import DurableRun
 
 __all__ = [
+    "DEFAULT_TASK_QUEUE",
     "DurableAgents",
     "DurableError",
     "DurableEvent",

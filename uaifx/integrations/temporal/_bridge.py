@@ -124,6 +124,13 @@ class TrioTasks:
                 self._token.run_sync_soon(stop.cancel)
         return waiting.result()
 
+    async def checkpoint(self) -> None:
+        """From asyncio: wait until Trio's loop has had a turn, which a blocked one never has."""
+        turn: concurrent.futures.Future[None] = concurrent.futures.Future()
+        turn.set_running_or_notify_cancel()  # so that it cannot be cancelled under Trio's hands
+        self._token.run_sync_soon(turn.set_result, None)
+        await asyncio.wrap_future(turn)
+
     def stop_all(self) -> None:
         """From Trio. It holds for later tasks too."""
         self._stopped = True

@@ -3,6 +3,7 @@
 A job that fails or is stopped ends in a record too, which says how far it got.
 """
 
+import hashlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -32,7 +33,8 @@ from uaifx.llm import (
 )
 from uaifx.llm._turn import bill_of
 from uaifx.llm._usage import Bill
-from uaifx.tools import AnyTool, LocalTool, ToolOutput, interrupted, not_started
+from uaifx.tools import AnyTool, LocalTool, ToolOutput
+from uaifx.tools._run._call import interrupted, not_started
 from uaifx.wire._retrying import retry_delay
 
 from ._agents import Definition
@@ -83,7 +85,7 @@ class Jobs:
                 if job.position is None:
                     await self._ask_model(work, job, log, definition, budgets)
                 elif call := next((one for one in log.calls if one.job == job.serial), None):
-                    await self._run_call(work, call, definition)
+                    await self._run_call(work, call, _key_of(job, log), definition)
         except Exception as error:
             if work.result is not None:  # the call may have begun, so it counts as lost
                 raise
@@ -130,7 +132,7 @@ class Jobs:
         if work.turn is None:
             raise DurableError(f"A turn on Temporal can have at most {_MAX_CALLS} tool calls.")
 
-    async def _run_call(self, work: _Work, call: Call, definition: Definition) -> None:
+    async def _run_call(self, work: _Work, call: Call, key: str, definition: Definition) -> None:
         tool, before = definition.toolkit.get(call.call.name), call.result
         began = before == interrupted(call.call)
         if began and not _may_repeat(tool):
@@ -141,6 +143,7 @@ class Jobs:
             intercept=True,
             earlier=None if call.pending is None else [call.pending],
             answers=call.taken,
+            keys=[key],
         )
         untouched = call.pending or not_started(call.call)
         results: Sequence[ToolResult] = [untouched]
@@ -176,6 +179,12 @@ class Jobs:
         ):
             size -= self._readers.pop(next(iter(self._readers))).size
         return reader.log
+
+
+def _key_of(job: Job, log: Log) -> str:
+    """The idempotency key of a job's call. Another attempt is another job, with another serial."""
+    place = f"{job.run.run_id}/{log.state.steps}/{job.position}"
+    return hashlib.sha256(place.encode()).hexdigest()[:32]
 
 
 def _may_repeat(tool: AnyTool[Any] | None) -> bool:

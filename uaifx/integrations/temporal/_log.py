@@ -30,10 +30,9 @@ from uaifx.tools import (
     Question,
     ToolOutput,
     ToolValidationError,
-    interrupted,
-    not_started,
-    questions_in,
 )
+from uaifx.tools._policy._suspension import questions_in
+from uaifx.tools._run._call import interrupted, not_started
 
 from ._errors import error_of
 from ._records import Address, Again, Answered, Called, Ended, Job, Record, Start, Turned

@@ -1,11 +1,15 @@
-"""The SDK's worker, with activities that run on the Trio loop that opened it."""
+"""The SDK's worker, with activities that run on the Trio loop that opened it.
+
+The SDK has a thread of its own, so it would look alive while that loop is blocked. It therefore
+takes a job, and sends a heartbeat, only after the loop has had a turn.
+"""
 
 import asyncio
 import functools
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -13,7 +17,14 @@ import trio
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import (
+    CustomSlotSupplier,
+    FixedSizeSlotSupplier,
+    SlotPermit,
+    UnsandboxedWorkflowRunner,
+    Worker,
+    WorkerTuner,
+)
 
 from uaifx.effect import Env, open_plain_nursery
 
@@ -43,11 +54,14 @@ async def open_worker(
 ) -> AsyncIterator[None]:
     stopping, stopped, life = trio.Event(), trio.Event(), trio.CancelScope(shield=True)
 
-    async def work(activities: list[Callable[..., Any]]) -> None:
+    async def work(tasks: TrioTasks) -> None:
+        activities = _activities(tasks, Jobs(service, definitions, env))
         # Shielded, since a job that was cancelled must still tell Temporal how far it got.
         try:
             with life, ThreadPoolExecutor(4, "uaifx.workflow") as threads:
-                make = functools.partial(_make_worker, service, activities, threads, max_jobs)
+                make = functools.partial(
+                    _make_worker, service, activities, threads, tasks, max_jobs
+                )
                 worker = await service.thread.run(make)
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(_run, service, worker)
@@ -59,7 +73,7 @@ async def open_worker(
     await trio.lowlevel.checkpoint()
     async with open_plain_nursery() as nursery:
         tasks = TrioTasks(nursery)
-        nursery.start_soon(work, _activities(tasks, Jobs(service, definitions, env)))
+        nursery.start_soon(work, tasks)
         try:
             yield
             stopping.set()
@@ -82,8 +96,10 @@ async def _make_worker(
     service: Service,
     activities: list[Callable[..., Any]],
     threads: ThreadPoolExecutor,
+    tasks: TrioTasks,
     max_jobs: int,
 ) -> Worker:
+    other_slots = FixedSizeSlotSupplier(100)  # the SDK's default
     return Worker(
         service.client,
         task_queue=service.task_queue,
@@ -91,18 +107,49 @@ async def _make_worker(
         activities=activities,
         workflow_runner=UnsandboxedWorkflowRunner(),
         workflow_task_executor=threads,
-        max_concurrent_activities=max_jobs,
+        tuner=WorkerTuner.create_composite(
+            activity_supplier=_JobSlots(tasks, max_jobs),
+            workflow_supplier=other_slots,
+            local_activity_supplier=other_slots,
+            nexus_supplier=other_slots,
+        ),
         max_heartbeat_throttle_interval=_HEARTBEAT,
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
         graceful_shutdown_timeout=timedelta(days=365),  # `open_worker` stops the jobs itself
     )
 
 
+class _JobSlots(CustomSlotSupplier):
+    def __init__(self, tasks: TrioTasks, count: int) -> None:
+        self._tasks = tasks
+        self._free = asyncio.Semaphore(count)
+        self._loop = asyncio.get_running_loop()
+
+    async def reserve_slot(self, ctx: object) -> SlotPermit:
+        await self._free.acquire()
+        try:
+            await self._tasks.checkpoint()
+        except BaseException:
+            self._free.release()
+            raise
+        return SlotPermit()
+
+    def try_reserve_slot(self, ctx: object) -> None:
+        """No job is taken without that wait."""
+
+    def mark_slot_used(self, ctx: object) -> None:
+        pass
+
+    def release_slot(self, ctx: object) -> None:
+        with suppress(RuntimeError):  # the SDK's own threads may outlive the loop
+            self._loop.call_soon_threadsafe(self._free.release)
+
+
 def _activities(tasks: TrioTasks, jobs: Jobs) -> list[Callable[..., Any]]:
     beats: set[asyncio.Task[None]] = set()
 
     async def perform(input: RawValue) -> RawValue:
-        beats.add(beating := asyncio.create_task(_beat(input, beats)))
+        beats.add(beating := asyncio.create_task(_beat(tasks, input, beats)))
         try:
             job, token = unpack(input), activity.info().task_token
             assert isinstance(job, Job)
@@ -132,11 +179,12 @@ def _activities(tasks: TrioTasks, jobs: Jobs) -> list[Callable[..., Any]]:
     return [turn, call, check]
 
 
-async def _beat(job: RawValue, running: Sized) -> None:
+async def _beat(tasks: TrioTasks, job: RawValue, running: Sized) -> None:
     """Each beat has details, since one without would erase the sign that the job has begun."""
     lost_after = (activity.info().heartbeat_timeout or _HEARTBEAT).total_seconds()
     while True:
         await asyncio.sleep(seconds_between_beats(len(running), lost_after))
+        await tasks.checkpoint()
         activity.heartbeat(job)
 
 

@@ -2,7 +2,6 @@
 
 from ._codec import Codec, codec_for, codec_from_schema
 from ._errors import SchemaMismatch, UnsupportedType
-from ._fit import why_unfit as why_unfit
 from ._signature import Signature, describe
 
 __all__ = [
