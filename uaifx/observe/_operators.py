@@ -7,7 +7,7 @@ to the event that it is about, and is reported only if that very event reaches t
 import copy
 import weakref
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
@@ -19,10 +19,12 @@ from uaifx.llm import (
     LanguageModel,
     ModelEvent,
     Request,
+    Turn,
     TurnComplete,
     Usage,
 )
 from uaifx.llm._metering import metered_stream
+from uaifx.llm._relay import Relay, RelayedTurn
 from uaifx.llm._turn import bill_of
 from uaifx.llm._usage import Tally
 from uaifx.tools import ToolProgress
@@ -88,8 +90,8 @@ class _Marks(dict[int, tuple["weakref.ref[Any]", "_Timing"]]):
 
 
 class _Timing(Stopwatch):
-    def __init__(self, model: str, marks: _Marks) -> None:
-        super().__init__()
+    def __init__(self, outer: Relay, model: str, marks: _Marks) -> None:
+        super().__init__(outer)
         self.model = model
         self.number: int | None = None
         self.first_tokens: deque[tuple[float, int]] = deque()
@@ -99,10 +101,6 @@ class _Timing(Stopwatch):
         self.first_tokens.append((seconds, self.attempt))
         return self._marks.put(event, self)
 
-    def on_complete(self, event: TurnComplete) -> ModelEvent:
-        # The turn, since a loop announces it with a `TurnComplete` of its own.
-        return TurnComplete(self._marks.put(event.turn, self))
-
 
 class _TimedModel(BaseLanguageModel):
     meters_attempts = True
@@ -111,14 +109,12 @@ class _TimedModel(BaseLanguageModel):
         self._inner = inner
         self._marks = marks
 
-    @asynccontextmanager
-    async def stream(self, request: Request, /) -> AsyncIterator[AsyncIterable[ModelEvent]]:
-        timing = _Timing(str(request.model), self._marks)
-        try:
-            async with metered_stream(self._inner, request) as events:
-                yield timing.watch(events)
-        finally:
-            timing.release()
+    def stream(self, request: Request, /) -> RelayedTurn:
+        async def answer(relay: Relay) -> Turn:
+            timing = _Timing(relay, str(request.model), self._marks)
+            return self._marks.put(await timing.time(metered_stream(self._inner, request)), timing)
+
+        return RelayedTurn(answer)
 
 
 class _Measured(Events[Any, S]):

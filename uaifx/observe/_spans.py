@@ -1,5 +1,8 @@
 """The span of a run, a turn or a tool call, with the measurements that go with it."""
 
+from collections.abc import AsyncIterable
+from contextlib import AbstractAsyncContextManager
+
 import trio
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram
@@ -7,14 +10,14 @@ from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
 from uaifx.llm import (
     Failure,
-    IncompleteError,
     ModelError,
     ModelEvent,
     Request,
     ToolResult,
-    TurnComplete,
+    Turn,
     TurnReset,
 )
+from uaifx.llm._relay import Relay
 
 from . import _conventions as conventions
 from ._conventions import OPERATION, Attributes, sendable
@@ -103,8 +106,10 @@ def start_call(telemetry: Telemetry, parent: Context, name: str | None, id: str)
 
 
 class TracedTurn(Stopwatch):
-    def __init__(self, telemetry: Telemetry, parent: Context, request: Request) -> None:
-        super().__init__()
+    def __init__(
+        self, outer: Relay, telemetry: Telemetry, parent: Context, request: Request
+    ) -> None:
+        super().__init__(outer)
         labels = conventions.of_model(request.model)
         self._telemetry = telemetry
         self._turn = turn = Operation(
@@ -125,15 +130,24 @@ class TracedTurn(Stopwatch):
     def on_reset(self, event: TurnReset) -> None:
         self._turn.span.add_event("uaifx.turn.reset", {"error.type": event.kind})
 
-    def on_complete(self, event: TurnComplete) -> ModelEvent:
-        telemetry, turn, usage = self._telemetry, self._turn, event.turn.usage
-        turn.span.set_attributes(conventions.of_turn(event.turn))
+    async def time(self, block: AbstractAsyncContextManager[AsyncIterable[ModelEvent]]) -> Turn:
+        try:
+            answer = await super().time(block)
+        except BaseException as raised:
+            self._turn.end_early(raised, self.seconds)
+            raise
+        self._complete(answer)
+        return answer
+
+    def _complete(self, answer: Turn) -> None:
+        telemetry, turn, usage = self._telemetry, self._turn, answer.usage
+        turn.span.set_attributes(conventions.of_turn(answer))
         if turn.shows_content:
-            turn.span.set_attributes(conventions.turn_content(event.turn))
-        if answered := event.turn.model:  # after a fallback it is not the request's
+            turn.span.set_attributes(conventions.turn_content(answer))
+        if answered := answer.model:  # after a fallback it is not the request's
             turn.labels = {**turn.labels, **conventions.of_answerer(answered)}
             turn.span.set_attributes(turn.labels)
-        if (cost := event.turn.cost) is None:
+        if (cost := answer.cost) is None:
             telemetry._unpriced.add(1, turn.labels, turn.context)
         else:
             turn.span.set_attribute("uaifx.cost", cost)
@@ -146,13 +160,3 @@ class TracedTurn(Stopwatch):
             rate = usage.output_tokens / self.attempt_seconds
             telemetry._throughput.record(rate, turn.labels, turn.context)
         turn.end("finished", seconds=self.seconds)
-        return event
-
-    def on_failure(self, error: Exception) -> None:
-        cut = isinstance(error, StopAsyncIteration)
-        self.leave(IncompleteError("The events ended before the turn did.") if cut else error)
-
-    def leave(self, raised: BaseException | None) -> None:
-        if not self._turn.ended:
-            self.stop()
-            self._turn.end_early(raised, self.seconds)

@@ -6,8 +6,8 @@ passed. Within those bounds it is estimated from the model's pace before the fir
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, AsyncIterator
-from typing import Self
+from collections.abc import AsyncIterable
+from contextlib import AbstractAsyncContextManager
 
 import trio
 
@@ -17,29 +17,25 @@ from uaifx.llm import (
     ReasoningDelta,
     TextDelta,
     ToolCallDelta,
-    TurnComplete,
+    Turn,
     TurnReset,
 )
+from uaifx.llm._relay import Relay
 
 _DELTAS = frozenset([TextDelta, ReasoningDelta, ToolCallDelta])
 _SHORTEST_HOLD = 0.001  # anything less is the ordinary work of passing an event on
+_NOWHERE = Relay()
 
 
-class _Closed(AsyncIterator[ModelEvent]):
-    async def __anext__(self) -> ModelEvent:
-        raise trio.ClosedResourceError("Read a stream inside its `async with`.")
+class Stopwatch(Relay, ABC):
+    """Passes one turn on to `outer`. A subclass is told of the events that matter."""
 
+    _pace: float | None
 
-_CLOSED = _Closed()
-
-
-class Stopwatch(ABC):
-    """The events of one turn. A subclass is told of the few that matter, and may replace them."""
-
-    def __init__(self) -> None:
+    def __init__(self, outer: Relay) -> None:
+        super().__init__()
+        self._outer = outer
         self._now = trio.lowlevel.current_clock().current_time
-        self._source: AsyncIterator[ModelEvent] = _CLOSED
-        self._last = self._now()
         self.attempt = 0
         self.seconds = 0.0
         """Of the attempts that have ended, as is `held`."""
@@ -48,45 +44,41 @@ class Stopwatch(ABC):
         self._begin_attempt()
 
     @abstractmethod
-    def on_first_token(self, event: ModelEvent, seconds: float) -> ModelEvent: ...
+    def on_first_token(self, event: ModelEvent, seconds: float) -> ModelEvent:
+        """Gives the event to pass on in its place."""
 
-    @abstractmethod
-    def on_complete(self, event: TurnComplete) -> ModelEvent: ...
-
-    def on_reset(self, event: TurnReset) -> None:  # noqa: B027  # optional
+    def on_reset(self, event: TurnReset) -> None:
         pass
 
-    def on_failure(self, error: Exception) -> None:  # noqa: B027  # optional
-        """A read raised `error`, which may be the end of the events."""
-
-    def watch(self, events: AsyncIterable[ModelEvent]) -> Self:
-        self._source = aiter(events)
-        self._last = self._now()
-        return self
-
-    def release(self) -> None:
-        """Let go of the model's stream, which may hold the very events that keep this alive."""
-        self._source = _CLOSED
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> ModelEvent:
-        if (away := self._now() - self._last) > _SHORTEST_HOLD:
-            self._hold(away)
+    async def time(self, block: AbstractAsyncContextManager[AsyncIterable[ModelEvent]]) -> Turn:
+        """The turn of `block`. The watch stops however it ends."""
         try:
-            event = await self._source.__anext__()
-        except Exception as error:
-            self.on_failure(error)
-            raise
+            return await self.ask(block)
         finally:
-            self._last = self._now()
-        if self._first is not None and type(event) in _DELTAS:
-            self._later_deltas += 1
-            return event
-        return self._milestone(event)
+            self._stop()
+            self._outer = _NOWHERE  # its queue may hold the very events that keep this alive
 
-    def stop(self) -> None:
+    def put(self, events: list[ModelEvent]) -> bool:
+        super().put(events)
+        for at, event in enumerate(events):
+            if self._first is not None and type(event) in _DELTAS:
+                self._later_deltas += 1
+            else:
+                events[at] = self._milestone(event)
+        self._latest = self._waited()
+        return self._outer.put(events)
+
+    async def room(self) -> None:
+        before = self._now()
+        try:
+            await self._outer.room()
+        finally:
+            if (seconds := self._now() - before) > _SHORTEST_HOLD:
+                self._attempt_held += seconds
+                if self._pace is None and self._first is not None and self._later_deltas:
+                    self._pace = (self._latest - self._first) / self._later_deltas
+
+    def _stop(self) -> None:
         """End the attempt now."""
         passed = self._now() - self._started
         paced = (self._first or 0.0) + (self._pace or 0.0) * self._later_deltas
@@ -96,26 +88,18 @@ class Stopwatch(ABC):
 
     def _begin_attempt(self) -> None:
         self.attempt += 1
-        self._started = self._last
+        self._started = self._now()
         self._first: float | None = None
         self._later_deltas = 0
-        self._attempt_held = 0.0
-        self._pace: float | None = None
+        self._latest = self._attempt_held = 0.0
+        self._pace = None
 
     def _waited(self) -> float:
-        return self._last - self._started - self._attempt_held
-
-    def _hold(self, seconds: float) -> None:
-        if self._pace is None and self._first is not None and self._later_deltas:
-            self._pace = (self._waited() - self._first) / self._later_deltas
-        self._attempt_held += seconds
+        return self._now() - self._started - self._attempt_held
 
     def _milestone(self, event: ModelEvent) -> ModelEvent:
-        if isinstance(event, TurnComplete):
-            self.stop()
-            return self.on_complete(event)
         if isinstance(event, TurnReset):
-            self.stop()
+            self._stop()
             self._begin_attempt()
             self.on_reset(event)
         elif self._first is None and _is_output(event):

@@ -27,8 +27,10 @@ from uaifx.llm import (
     Request,
     ToolCall,
     ToolResult,
+    Turn,
 )
 from uaifx.llm._metering import metered_stream
+from uaifx.llm._relay import Relay, RelayedTurn
 from uaifx.tools import LocalTool, Middleware, Next, ToolContext, ToolOutput, ToolProgress
 
 from ._conventions import as_json
@@ -162,7 +164,7 @@ class _Trace(Policy):
         if execution.shows_content:
             execution.span.set_attribute("gen_ai.tool.call.arguments", as_json(call.input))
         operations = [execution]
-        if _is_sub_agent(ctx.tool):
+        if _is_sub_agent(typing.cast(LocalTool[Any], ctx.tool)):
             operations.insert(0, start_run(self.telemetry, execution.context, call.name, True))
         place = _Place(self, operations[0].context, (call.id, ctx.depth))
         if outer.call == place.call:  # middleware sent the call on to another tool
@@ -202,20 +204,12 @@ class _TracedModel(BaseLanguageModel):
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
         if (here := self._trace.locate()) is None:
             return metered_stream(self._inner, request)
-        return self._traced(request, here[1])
 
-    @asynccontextmanager
-    async def _traced(
-        self, request: Request, parent: otel.Context
-    ) -> AsyncIterator[AsyncIterable[ModelEvent]]:
-        turn = TracedTurn(self._trace.telemetry, parent, request)
-        try:
-            async with metered_stream(self._inner, request) as events:
-                yield turn.watch(events)
-        except BaseException as raised:
-            turn.leave(raised)
-            raise
-        turn.leave(None)
+        async def answer(relay: Relay) -> Turn:
+            turn = TracedTurn(relay, self._trace.telemetry, here[1], request)
+            return await turn.time(metered_stream(self._inner, request))
+
+        return RelayedTurn(answer)
 
 
 class _Traced(Events[A, S]):
