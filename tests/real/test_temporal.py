@@ -51,9 +51,9 @@ from uaifx import (
     tool_call,
     user,
 )
-from uaifx.agents import Budget
+from uaifx.agents import Budget, Compacted, Compaction, MemoryJournal, Transcript, TurnRejected
 from uaifx.integrations.temporal import DurableError, RunExists, RunNotFound, durable
-from uaifx.llm import ForceTool
+from uaifx.llm import ContextLengthError, ForceTool, Price, estimate_tokens
 from uaifx.testing import ScriptedModel
 from uaifx.tools import Answer, Card, Question, RequireApproval, Wallet, allow
 
@@ -616,3 +616,83 @@ async def test_no_thread_is_left(server):
         await (await temporal.start("a", "Go.")).result()
         assert set(threading.enumerate()) - before
     assert not set(threading.enumerate()) - before
+
+
+@attrs.frozen
+class Total:
+    euros: int
+
+
+@tool
+async def page(number: int) -> str:
+    return f"page {number} " * 100
+
+
+async def test_a_typed_answer_is_repaired_as_in_the_plain_loop(server):
+    def script():
+        wrong, right = ({"euros": euros} for euros in ("many", 7))
+        early = [tool_call("1", "page", {"number": 1}), tool_call("2", "answer", right)]
+        return ScriptedModel(
+            early, "", tool_call("3", "answer", wrong), tool_call("4", "answer", right)
+        )
+
+    kit = Toolkit.make(page)
+    plain, _ = await run_agent(script(), kit, output=Total)
+    async with serving(server, script().env, kit, output=Total) as temporal:
+        run = await temporal.start("a", "Go.")
+        events, state = await events_of(run), await run.state()
+        await histories(server, run)
+    assert (state.outcome, state.output, state.history) == ("finished", {"euros": 7}, plain.history)
+    assert Counter(map(type, events)) == {TurnComplete: 4, ToolOutput: 4, TurnRejected: 1}
+    assert state.usage == plain.usage
+
+
+async def test_a_run_that_gives_no_answer_is_not_finished(server):
+    async with serving(server, ScriptedModel(lambda _: "").env) as temporal:
+        assert (await (await temporal.start("a", "Go.")).result()).outcome == "no_answer"
+
+
+@pytest.mark.parametrize("window", [2000, None])
+async def test_a_long_run_is_compacted_and_priced(server, window):
+    turns = 0
+
+    def reply(request):
+        nonlocal turns
+        if estimate_tokens(request) > 2000:
+            return ContextLengthError("Too long.")
+        if not request.tools:
+            return "A summary."
+        turns += 1
+        return tool_call(f"c{turns}", "page", {"number": turns}) if turns < 20 else "Done."
+
+    scripted = ScriptedModel(reply)
+    priced = Request(attrs.evolve(scripted.model, price=Price(input=1e6, output=0)))
+    env = scripted.env.with_policy(Compaction(window=window))
+    async with serving(server, env, Toolkit.make(page), request=priced) as temporal:
+        run = await temporal.start("a", "Go.")
+        events, state = await events_of(run), await run.state()
+        await histories(server, run)
+    summaries = [event.message for event in events if isinstance(event, Compacted)]
+    assert (state.outcome, state.steps, len(results(state.history))) == ("finished", 20, 19)
+    assert summaries
+    assert summaries == [message for message in state.history if message.keeps is not None]
+    assert state.cost == sum(estimate_tokens(one) <= 2000 for one in scripted.requests)
+
+
+async def test_a_conversation_moves_from_a_journal_to_temporal_and_back(server):
+    scripted, journal = ScriptedModel("One.", "Two.", "Three."), MemoryJournal()
+    await run_agent(scripted, journal=journal)
+    async with serving(server, scripted.env) as temporal:
+        run = await temporal.start("a", "More.", messages=Transcript(journal.entries).history)
+        moved = (await run.result()).history
+    state, _ = await run_agent(
+        scripted, request=ask("Last.", messages=moved), journal=MemoryJournal()
+    )
+    assert [one.text for one in state.history] == [
+        "Go.",
+        "One.",
+        "More.",
+        "Two.",
+        "Last.",
+        "Three.",
+    ]

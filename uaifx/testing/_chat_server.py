@@ -32,10 +32,10 @@ from uaifx.llm import (
     ToolDescriptor,
     ToolResult,
     Turn,
-    answering,
     decode_json,
     encode_json,
 )
+from uaifx.llm._messages import answering
 
 from ._scripted import deltas
 

@@ -14,7 +14,8 @@ from typing import Literal, TypeAlias
 import attrs
 import msgspec
 
-from uaifx.llm import Json, JsonObject, StorageError, decode_json, open_document
+from uaifx.llm import Json, JsonObject, StorageError, decode_json
+from uaifx.llm._storage import open_document
 from uaifx.wire import REDACTED
 
 _FORMAT = "uaifx.recording"

@@ -12,7 +12,8 @@ from urllib.parse import parse_qsl, quote, urlencode
 import httpx
 
 from uaifx.effect import Secret
-from uaifx.llm import Json, decode_json, encode_json, names_credential
+from uaifx.llm import Json, decode_json, encode_json
+from uaifx.llm._model import names_credential
 from uaifx.wire import REDACTED
 
 # A shorter key is a stand-in such as "x" or "test", and the same word in a body is no echo of it.

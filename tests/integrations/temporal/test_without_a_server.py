@@ -122,7 +122,8 @@ def replay(text):
         history, log = WorkflowHistory.from_json("run", text), Log()
         for event in history.events:
             if fact := await fact_of(event, DataConverter.default):
-                log.apply(fact, fact.what.body.value if hasattr(fact.what, "body") else None)
+                body = getattr(fact.what, "body", None)
+                log.apply(fact, body and body.value)
         await Replayer(workflows=WORKFLOWS).replay_workflow(history)
         return log.state
 
@@ -135,10 +136,17 @@ def test_a_history_of_version_1_replays():
     assert (state.outcome, results(state.history)) == ("cancelled", {"1": 5, "2": "interrupted"})
 
 
+def test_a_history_of_version_2_replays():
+    """Four calls with a summary among them, an empty turn, and a typed answer."""
+    state = replay(Path(__file__).with_name("history-v2.json").read_text())
+    assert (state.outcome, state.steps, state.output) == ("finished", 6, {"euros": 7})
+    assert any(message.keeps is not None for message in state.history)
+
+
 def test_a_history_of_a_later_version_is_refused():
     history = json.loads(STORED)
     (start,) = history["events"][0]["workflowExecutionStartedEventAttributes"]["input"]["payloads"]
-    later = json.loads(base64.b64decode(start["data"])) | {"version": 2}
+    later = json.loads(base64.b64decode(start["data"])) | {"version": 3}
     start["data"] = base64.b64encode(json.dumps(later).encode()).decode()
     with pytest.raises(StorageError, match="Upgrade uaifx"):
         replay(json.dumps(history))

@@ -13,7 +13,8 @@ from annotated_types import Ge, Gt, Interval, Len, LowerCase, MinLen, MultipleOf
 from msgspec import Meta
 from typing_extensions import Doc
 
-from uaifx.llm import MAX_DEPTH, encode_json
+from uaifx.llm import encode_json
+from uaifx.llm._json import MAX_DEPTH
 from uaifx.tools.schema import SchemaMismatch, UnsupportedType, codec_for
 
 

@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 from uaifx.agents import DEFAULT_MAX_STEPS, agent
 from uaifx.effect import Requirements, Schedule
 from uaifx.llm import LanguageModel, Request
+from uaifx.structured._shape import Shape
 from uaifx.tools import DEFAULT_CONCURRENCY, Toolkit
 
 from ._records import Settings
@@ -28,6 +29,7 @@ _NO_TOOLS = Toolkit.make()
 class Definition:
     request: Request
     toolkit: Toolkit[Any]
+    shape: Shape | None
     settings: Settings
     retry: Schedule | None
 
@@ -61,6 +63,7 @@ def durable(
     request: Request,
     toolkit: Toolkit[R] = _NO_TOOLS,
     *,
+    output: Any = None,
     max_steps: int = DEFAULT_MAX_STEPS,
     concurrency: int = DEFAULT_CONCURRENCY,
     retry: Schedule | None = _DEFAULT_RETRY,
@@ -68,8 +71,10 @@ def durable(
 ) -> DurableAgents[R | LanguageModel]:
     """`agent(request, toolkit)` for workers. The request never leaves them.
 
-    `retry` spaces the attempts at a turn after a retryable model error. A worker that is silent
-    for `lost_after` seconds is taken for dead.
+    `retry` spaces the attempts at a turn after a retryable model error, on top of the client's
+    own. The default is six, from 5 s to 2 minutes apart, and a server may ask for up to a day.
+    A worker that is silent for `lost_after` seconds is taken for dead; a run's first turn always
+    has 20. A caller does not know the type of `output`, so it gets the answer as JSON.
     """
     if not (isinstance(name, str) and name):
         raise TypeError('A durable agent starts with its name, as in durable("support", request).')
@@ -79,6 +84,7 @@ def durable(
         raise ValueError(f"concurrency can be at most {_MAX_CONCURRENCY} on Temporal.")
     if not _MIN_LOST_AFTER <= lost_after < math.inf:
         raise ValueError(f"lost_after must be a number of seconds, {_MIN_LOST_AFTER:g} or more.")
-    requires = agent(request, toolkit, max_steps=max_steps, concurrency=concurrency).requires
+    run = agent(request, toolkit, output=output, max_steps=max_steps, concurrency=concurrency)
+    shape = None if output is None else Shape(output, toolkit)
     settings = Settings(max_steps, concurrency, lost_after)
-    return DurableAgents({name: Definition(request, toolkit, settings, retry)}, requires)
+    return DurableAgents({name: Definition(request, toolkit, shape, settings, retry)}, run.requires)

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from uaifx._extras import require_extra
-from uaifx.agents import suspended_round
+from uaifx.agents._round import suspended_round
 from uaifx.effect import Env
 from uaifx.llm import Message, to_json, user
 

@@ -6,11 +6,13 @@ has a true result at every moment: `cancelled`, `interrupted` once it is schedul
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
-from uaifx.agents import AgentState, Signal, is_pending, signalled
+from uaifx.agents import AgentState, Compacted, Signal, TurnRejected
+from uaifx.agents._decisions import Verdict, signalled
+from uaifx.agents._round import is_pending
 from uaifx.llm import (
     Json,
     JsonObject,
@@ -33,11 +35,14 @@ from uaifx.tools import (
 )
 from uaifx.tools._policy._suspension import questions_in
 from uaifx.tools._run._call import interrupted, not_started
+from uaifx.tools.schema import codec_for
 
 from ._errors import error_of
 from ._records import Address, Again, Answered, Called, Ended, Job, Record, Start, Turned
 
-DurableEvent: TypeAlias = TurnComplete | ToolOutput | Question
+DurableEvent: TypeAlias = TurnComplete | ToolOutput | Question | TurnRejected | Compacted
+
+_ANY_VALUE = codec_for(Any)
 
 
 @attrs.frozen
@@ -91,6 +96,10 @@ class Log:
         """Of the last job that was scheduled."""
         self.receipts: dict[str, bool] = {}
         """Whether each answer was accepted."""
+        self.verdict = Verdict()
+        """What the next turn must know of the last one's."""
+        self.summaries = 0
+        """Since the last turn."""
         self._messages: list[Message] = []
         self.state = AgentState(self._messages)
         self._jobs: dict[int, Job] = {}
@@ -121,7 +130,13 @@ class Log:
             case Address():
                 self._handing_over = False
             case Turned() if self._jobs.pop(fact.key, None):
-                return [self._record_turn(what, from_json(body, Turn))]
+                return self._record_turn(what, body if what.judged else {"turn": body})
+            case Again() if body is not None:
+                del self._jobs[fact.key]
+                self._messages.append(summary := from_json(body["summary"], Message))
+                self._count(body)
+                self.summaries += 1
+                return [Compacted(summary)]
             case Ended() if not fact.key:
                 return [*self._end(what)]
             case Called() | Lost() | Again() | Ended():
@@ -136,24 +151,37 @@ class Log:
             call.job, call.taken = job.serial, tuple(call.answers.values())
             self._show_results()
 
-    def _record_turn(self, turned: Turned, turn: Turn) -> TurnComplete:
+    def _record_turn(self, turned: Turned, body: JsonObject) -> list[DurableEvent]:
+        state, turn = self.state, from_json(body["turn"], Turn)
         pairs = zip(turn.tool_calls, turned.kinds, strict=True)
         self.calls = [Call(call, kind, not_started(call)) for call, kind in pairs]
+        self.verdict = Verdict(rejections=body.get("rejections", 0), insists="insists" in body)
+        self.summaries = 0
         self._messages.append(turn.message)
+        state.turn, state.output, state.signals = turn, body.get("output"), ()
+        state.steps += 1
+        state._tally.add(bill_of(turn))
+        events: list[DurableEvent] = [TurnComplete(turn)]
+        for position, result in body.get("results", ()):
+            self.calls[position].result = from_json(result, ToolResult)
+            events += self._announce(self.calls[position])
         if self.calls:
             self._messages.append(Message("tool", [call.result for call in self.calls]))
-        self.state.turn, self.state.signals = turn, ()
-        self.state.steps += 1
-        self.state._tally.add(bill_of(turn))
-        return TurnComplete(turn)
+        if "correction" in body:
+            self._messages.append(correction := from_json(body["correction"], Message))
+            events.append(TurnRejected(correction))
+        return events
+
+    def _count(self, body: JsonObject) -> None:
+        for bill in _bills_in(body):
+            self.state._tally.add(bill)
 
     def _close(self, call: Call, end: object, body: Json) -> list[DurableEvent]:
         events: list[DurableEvent] = []
         call.job = None
         if isinstance(end, Called):
             call.result = from_json(body["result"], ToolResult)
-            for bill in _bills_in(body):
-                self.state._tally.add(bill)
+            self._count(body)
             if end.status is not None:
                 events = self._settle(call)
         elif end == Lost(began=True):
@@ -198,6 +226,21 @@ class Log:
 
     def _show_results(self) -> None:
         self._messages[-1] = Message("tool", [call.current for call in self.calls])
+
+
+def turn_body(turn: Turn, verdict: Verdict) -> JsonObject:
+    said = {
+        "results": [[position, to_json(result)] for position, result in verdict.results.items()],
+        "correction": verdict.correction and to_json(verdict.correction),
+        "rejections": verdict.rejections,
+        "insists": verdict.insists,
+    }
+    body = {"turn": to_json(turn)} | {name: value for name, value in said.items() if value}
+    return body if verdict.output is None else body | {"output": _ANY_VALUE.encode(verdict.output)}
+
+
+def summary_body(summary: Message, bills: list[Bill]) -> JsonObject:
+    return {"summary": to_json(summary), "bills": [*map(to_json, bills)]}
 
 
 def call_body(result: ToolResult, bills: list[Bill]) -> JsonObject:

@@ -10,7 +10,7 @@ from uaifx.llm import StorageError
 
 from ._errors import Unreachable
 from ._log import DurableEvent, Fact, Log
-from ._records import Address, Answered, Called, Start, Turned
+from ._records import Address, Again, Answered, Called, Start, Turned
 
 if TYPE_CHECKING:
     from ._service import Service
@@ -68,7 +68,7 @@ class Reader:
             self._token, self._last_event = page.token, page.last_event or self._last_event
             return []
         fact, body = self._facts[0], None
-        if isinstance(fact.what, Start | Turned | Called | Answered):
+        if isinstance(fact.what, Start | Turned | Called | Answered | Again) and fact.what.body:
             try:
                 body = await self._service.load(fact.what.body)
             except StorageError:

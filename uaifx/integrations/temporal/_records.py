@@ -9,7 +9,8 @@ from typing import Any, Final, Literal, TypeAlias
 import msgspec
 
 from uaifx.agents import Outcome
-from uaifx.llm import FailureKind, Finish, StorageError, encode_json, open_document
+from uaifx.llm import FailureKind, Finish, StorageError, encode_json
+from uaifx.llm._storage import open_document
 
 RUN_WORKFLOW: Final = "uaifx.run"
 PART_WORKFLOW: Final = "uaifx.part"
@@ -20,7 +21,7 @@ ANSWER_SIGNAL: Final = "answer"
 DATA_SIGNAL: Final = "data"
 
 _FORMAT = "uaifx.temporal"
-_VERSION = 1
+_VERSION = 2
 
 Status: TypeAlias = Literal["ok"] | FailureKind
 
@@ -79,17 +80,28 @@ class Settings(_Struct):
     lost_after: float
 
 
+class Judged(_Struct):
+    """What a turn means for its run. The calls with a status have their result, and do not run."""
+
+    outcome: Outcome | None
+    statuses: dict[int, Status]
+
+
 class Turned(_Struct):
-    """A turn finished. The body is the `Turn`; `kinds` has the kind of tool for each call."""
+    """A turn finished. `kinds` has the kind of tool for each call.
+
+    The body is the turn with its verdict. Version 1 has no `judged`, and its body is the turn.
+    """
 
     body: Body
     finish: Finish
     kinds: tuple[str, ...]
     settings: Settings
+    judged: Judged | None = None
 
 
 class Called(_Struct):
-    """The body is a call's result and usage. No `status` means that it was stopped half-way."""
+    """The body is a call's result and bills. No `status` means that it was stopped half-way."""
 
     body: Body
     status: Status | None
@@ -97,10 +109,12 @@ class Called(_Struct):
 
 
 class Again(_Struct):
-    """The job was not done: its worker stopped, or the model failed with `fault`."""
+    """The job was not done: its worker stopped, the model failed with `fault`, or the history had
+    to be summarised first. Then the body is the summary with its bills."""
 
     delay: float = 0.0
     fault: Fault | None = None
+    body: Body | None = None
 
 
 class Ended(_Struct):
@@ -156,7 +170,7 @@ def dump_record(record: Record) -> bytes:
 def load_record(data: bytes) -> Record:
     document = open_document(data, _FORMAT, _VERSION)
     try:
-        record: Record = msgspec.convert(document.get("record"), Record)
+        record: Record = msgspec.convert(document.get("record"), Record, str_keys=True)
     except msgspec.ValidationError as error:
         raise StorageError(f"This {_FORMAT} document is damaged: {error}") from None
     return record

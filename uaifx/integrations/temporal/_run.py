@@ -1,5 +1,6 @@
 """A caller's handle on a run."""
 
+import copy
 import os
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING
@@ -66,7 +67,9 @@ class DurableRun:
         async with self._reader.lock:
             await self._reader.catch_up()
             state = self._reader.log.state
-            return attrs.evolve(state, messages=list(state.history))
+            snapshot = attrs.evolve(state, messages=list(state.history))
+            snapshot._tally = copy.deepcopy(state._tally)
+            return snapshot
 
     async def questions(self) -> tuple[Question, ...]:
         """What the run waits for now."""

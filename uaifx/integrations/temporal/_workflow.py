@@ -15,12 +15,24 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError
 
-from uaifx.agents import outcome_of_calls, outcome_of_turn
+from uaifx.agents._decisions import outcome_of_calls, outcome_of_turn
 from uaifx.llm import Failure, Ok, StorageError, ToolCall, Turn, assistant
 
 from . import _records as records
 from ._agents import DEFAULT_LOST_AFTER
-from ._records import Address, Again, Called, Ended, Fault, Job, Progress, Record, Slot, Turned
+from ._records import (
+    Address,
+    Again,
+    Called,
+    Ended,
+    Fault,
+    Job,
+    Judged,
+    Progress,
+    Record,
+    Slot,
+    Turned,
+)
 
 MAX_LOSSES = 5
 _MAX_EVENTS = 10_000
@@ -77,12 +89,16 @@ class RunWorkflow:
         progress = self._progress
         await workflow.wait_condition(self._start(records.TURN_ACTIVITY, None).done)
         match self._report(None):
-            case Turned(finish=finish, kinds=kinds, settings=settings):
+            case Turned(finish=finish, kinds=kinds, settings=settings, judged=judged):
                 progress.steps += 1
                 progress.failures = progress.losses = 0
-                progress.settings, progress.calls = settings, [Slot(kind) for kind in kinds]
-                outcome = outcome_of_turn(Turn(assistant(*_outline(progress.calls)), finish))
-                return outcome and Ended(outcome)
+                calls = [Slot(kind) for kind in kinds]
+                progress.settings, progress.calls = settings, calls
+                if judged is None:  # version 1 left the verdict to the workflow
+                    judged = Judged(outcome_of_turn(Turn(assistant(*_outline(calls)), finish)), {})
+                for position, status in judged.statuses.items():
+                    calls[position].status = status
+                return judged.outcome and Ended(judged.outcome)
             case Again(delay=delay, fault=fault):
                 progress.failures += fault is not None
                 if delay:

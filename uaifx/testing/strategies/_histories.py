@@ -23,8 +23,8 @@ from uaifx.llm import (
     Reasoning,
     Text,
     ToolCall,
-    answering,
 )
+from uaifx.llm._messages import answering
 
 from ._values import json_values, unicode_text
 

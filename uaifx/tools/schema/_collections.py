@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set, ValuesVi
 from itertools import repeat
 from typing import Any, TypeAlias
 
-from uaifx.llm import MAX_DEPTH, Json, JsonObject, encode_json
+from uaifx.llm import Json, JsonObject, encode_json
+from uaifx.llm._json import MAX_DEPTH
 
 from ._effort import Collisions
 from ._errors import Misfit, Problem, TooDeep, WrongKind, misfit, note, show

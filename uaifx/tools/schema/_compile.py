@@ -12,7 +12,7 @@ import typing_extensions as extensions
 from typing_extensions import is_typeddict
 
 from uaifx.effect._requirements import signature_of
-from uaifx.llm import MAX_DEPTH
+from uaifx.llm._json import MAX_DEPTH
 
 from ._collections import Array, Dictionary, FixedTuple
 from ._constraints import Described, annotate

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import TypeAlias
 
-from uaifx.llm import MAX_DEPTH, encode_json
+from uaifx.llm import encode_json
+from uaifx.llm._json import MAX_DEPTH
 
 MAX_PROBLEMS = 5
 

@@ -12,7 +12,8 @@ import pydantic
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, PydanticSerializationError, to_jsonable_python
 
-from uaifx.llm import MAX_DEPTH, Json, JsonObject, decode_json, encode_json
+from uaifx.llm import Json, JsonObject, decode_json, encode_json
+from uaifx.llm._json import MAX_DEPTH
 
 from ._collections import is_array
 from ._dynamic import ANYTHING

@@ -10,7 +10,8 @@ import referencing
 import referencing.exceptions
 import referencing.jsonschema
 
-from uaifx.llm import MAX_DEPTH, Json, JsonObject
+from uaifx.llm import Json, JsonObject
+from uaifx.llm._json import MAX_DEPTH
 
 from ._dynamic import ANYTHING
 from ._effort import Effort, TooSlow, compile_pattern

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from uaifx.llm import MAX_DEPTH, Json, JsonObject
+from uaifx.llm import Json, JsonObject
+from uaifx.llm._json import MAX_DEPTH
 
 from ._errors import Misfit, Problem, TooDeep, WrongKind, misfit, note, show, unknown_field
 from ._fields import ABSENT, Field
