@@ -16,7 +16,7 @@ for name in list(os.environ):
     if (
         is_proxy
         or name.endswith(("_API_KEY", "_BASE_URL"))
-        or name.startswith(("AWS_", "AZURE_", "OTEL_"))
+        or name.startswith(("AWS_", "AZURE_", "OTEL_", "ANTHROPIC_", "OLLAMA_"))
     ):
         del os.environ[name]
 os.environ.update(

@@ -11,12 +11,14 @@ from uaifx.observe import TokenTotals, token_totals
 from uaifx.testing import ScriptedModel
 
 CLAUDE = "anthropic:claude-sonnet-4-5"
-CACHED = Usage(100_000, 1000, 60_000, 30_000, cache_write_1h_tokens=10_000)
+CACHED = Usage(100_000, 1000, 60_000, 30_000)
 CACHED_COST = (10_000 * 3 + 60_000 * 0.3 + 20_000 * 3.75 + 10_000 * 6 + 1000 * 15) / 1e6
 
 
 def cost(name, usage, *parts, price=None):
-    return Turn(assistant(*parts), usage=usage, model=name, price=price).cost
+    return Turn(
+        assistant(*parts), usage=usage, model=name, price=price, cache_write_1h_tokens=10_000
+    ).cost
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,9 @@ def test_an_unknown_cost_is_not_zero(name, usage):
 def test_your_own_price_wins_and_is_saved():
     price = Price(input=3, output=15, cache_read=0.3, cache_write=3.75, cache_write_1h=6)
     assert model("openai:gpt-5", price=price).price == price
-    turn = Turn(assistant(), usage=CACHED, model="openai:gpt-5", price=price)
+    turn = Turn(
+        assistant(), usage=CACHED, model="openai:gpt-5", price=price, cache_write_1h_tokens=10_000
+    )
     assert from_json(to_json(turn), Turn).cost == pytest.approx(CACHED_COST)
     assert cost(CLAUDE, CACHED, price=Price(input=1, output=0)) == pytest.approx(0.1)
     assert cost(CLAUDE, Usage(10, -5, 99, 99), price=Price(input=1e6, output=1e6)) == 10

@@ -185,6 +185,6 @@ async def test_writes_that_last_an_hour_are_counted_apart():
     frames = [frame(header(":event-type", k), json.dumps(v).encode()) for k, v in events.items()]
     hosted = await turn_of(frames, [*MARKS][1], api_key="key")
 
-    for counted in (direct.usage, hosted.usage):
-        assert (counted.input_tokens, counted.cache_write_tokens) == (31, 30)
-        assert counted.cache_write_1h_tokens == 20
+    for turn in (direct, hosted):
+        assert (turn.usage.input_tokens, turn.usage.cache_write_tokens) == (31, 30)
+        assert turn.cache_write_1h_tokens == 20

@@ -19,7 +19,6 @@ from ._model import Model, names_credential
 from ._parts import CacheHint, Document, Failure, Image, Ok, Part, Text, ToolResult
 from ._request import Effort, ForceTool, Request, ToolChoice
 from ._turn import Turn
-from ._usage import Usage
 
 _NEVER_SAVED = {
     Ok: ["whole"],
@@ -27,7 +26,7 @@ _NEVER_SAVED = {
     Model: ["api_key"],
     Request: ["headers", "metering"],
 }
-_SAVED_IF_SET = {Message: ["keeps"], Turn: ["model", "price"], Usage: ["cache_write_1h_tokens"]}
+_SAVED_IF_SET = {Message: ["keeps"], Turn: ["model", "price", "cache_write_1h_tokens"]}
 _TAGGED = {*typing.get_args(Part), *typing.get_args(ModelEvent)}
 
 

@@ -22,6 +22,8 @@ class Turn:
     """Who answered, as `provider:id`, also after a `Fallback`."""
     price: Price | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     """The price that you gave that model, if you did."""
+    cache_write_1h_tokens: int = attrs.field(default=0, kw_only=True, eq=False, repr=False)
+    """Those of the cache writes that are kept for an hour, which cost more."""
 
     @property
     def cost(self) -> float | None:
@@ -52,4 +54,4 @@ class Turn:
 
 def bill_of(turn: Turn) -> Bill:
     searches = sum(call.name == "web_search" for call in turn.hosted_tool_calls)
-    return Bill(turn.model, turn.price, turn.usage, searches)
+    return Bill(turn.model, turn.price, turn.usage, searches, turn.cache_write_1h_tokens)

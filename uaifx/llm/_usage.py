@@ -29,7 +29,6 @@ class Usage:
     """Token counts; None where the provider did not say. They add up with `+`.
 
     `input_tokens` includes cache reads and writes, and `output_tokens` includes reasoning.
-    `cache_write_tokens` includes `cache_write_1h_tokens`, which are kept longer and cost more.
     """
 
     input_tokens: int | None = None
@@ -37,7 +36,6 @@ class Usage:
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
-    cache_write_1h_tokens: int | None = attrs.field(default=None, kw_only=True)
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -46,7 +44,6 @@ class Usage:
             _add(self.cache_read_tokens, other.cache_read_tokens),
             _add(self.cache_write_tokens, other.cache_write_tokens),
             _add(self.reasoning_tokens, other.reasoning_tokens),
-            cache_write_1h_tokens=_add(self.cache_write_1h_tokens, other.cache_write_1h_tokens),
         )
 
 
@@ -83,6 +80,7 @@ class Bill:
     price: Price | None
     usage: Usage
     web_searches: int = 0
+    cache_write_1h_tokens: int = 0
     estimated: bool = False
 
     @property
@@ -103,7 +101,7 @@ class Bill:
         input, output = max(0, usage.input_tokens or 0), max(0, usage.output_tokens or 0)
         read = _within(usage.cache_read_tokens, input)
         written = _within(usage.cache_write_tokens, input - read)
-        for_an_hour = _within(usage.cache_write_1h_tokens, written)
+        for_an_hour = _within(self.cache_write_1h_tokens, written)
         if (price := self.price) is None:
             return _listed(
                 self.model or "",

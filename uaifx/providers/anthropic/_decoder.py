@@ -139,6 +139,7 @@ class MessagesDecoder(DeltaDecoder[_Run]):
             self._last_data["container"] = container["id"]
         # The totals leave out what the server spent on a summary.
         summaries = [i for i in self._usage.get("iterations", ()) if i.get("type") == "compaction"]
+        self.turn.cache_write_1h_tokens = sum(map(_written_for_an_hour, [*summaries, self._usage]))
         return finish, sum(map(_usage, summaries), _usage(self._usage))
 
     def _note(self, message: JsonObject, usage: JsonObject | None) -> None:
@@ -263,12 +264,15 @@ def _usage(usage: JsonObject) -> Usage:
     fresh = token_count(usage.get("input_tokens"))
     read = token_count(usage.get("cache_read_input_tokens"))
     written = token_count(usage.get("cache_creation_input_tokens"))
-    writes = usage.get("cache_creation") or {}
     return Usage(
         None if fresh is None else fresh + (read or 0) + (written or 0),
         token_count(usage.get("output_tokens")),
         read,
         written,
         token_count(usage.get("output_tokens_details", {}).get("thinking_tokens")),
-        cache_write_1h_tokens=token_count(writes.get("ephemeral_1h_input_tokens")) or None,
     )
+
+
+def _written_for_an_hour(usage: JsonObject) -> int:
+    writes = usage.get("cache_creation") or {}
+    return token_count(writes.get("ephemeral_1h_input_tokens")) or 0

@@ -85,6 +85,7 @@ class ConverseDecoder(Decoder):
         finish = _FINISHES.get(self._stop_reason, "other")
         if self._has_cut_call and finish in ("stop", "tool_calls"):
             return None
+        self.turn.cache_write_1h_tokens = _written_for_an_hour(self._usage)
         return finish, _usage(self._usage)
 
     def _whole_reply(self, reply: JsonObject) -> None:
@@ -185,5 +186,9 @@ def _usage(usage: JsonObject) -> Usage:
         input = total - output
     elif input is not None:
         input += (read or 0) + (written or 0)
+    return Usage(input, output, read, written)
+
+
+def _written_for_an_hour(usage: JsonObject) -> int:
     writes = {one.get("ttl"): one.get("inputTokens") for one in usage.get("cacheDetails") or ()}
-    return Usage(input, output, read, written, cache_write_1h_tokens=token_count(writes.get("1h")))
+    return token_count(writes.get("1h")) or 0

@@ -160,10 +160,19 @@ class TurnWriter:
     """Parts stand in the order in which they were opened. A `key` is whatever names a part on
     the wire; the same key gives the same draft."""
 
-    __slots__ = ("_by_key", "_call_ids", "_parts", "_position", "events", "model")
+    __slots__ = (
+        "_by_key",
+        "_call_ids",
+        "_parts",
+        "_position",
+        "cache_write_1h_tokens",
+        "events",
+        "model",
+    )
 
     def __init__(self, request: Request) -> None:
         self.model = request.model
+        self.cache_write_1h_tokens = 0
         self.events: list[ModelEvent] = []
         self._position = len(request.messages)
         self._parts: list[Draft | Part] = []
@@ -209,7 +218,14 @@ class TurnWriter:
         if finish in ("stop", "tool_calls"):
             # Servers say either for either, so the content decides.
             finish = "tool_calls" if message.tool_calls else "stop"
-        turn = Turn(message, finish, usage, model=str(self.model), price=self.model.price)
+        turn = Turn(
+            message,
+            finish,
+            usage,
+            model=str(self.model),
+            price=self.model.price,
+            cache_write_1h_tokens=self.cache_write_1h_tokens,
+        )
         self.events.append(TurnComplete(turn))
         self._parts, self._by_key = [], {}
 
