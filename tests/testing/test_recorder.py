@@ -14,7 +14,18 @@ from tests.support.chat import calls, delta, says
 from tests.support.runs import run_agent
 from tests.support.servers import DROP, HANG, MemoryServer, Response, refusal, socket_server
 from tests.support.turns import pieces, read_turn
-from uaifx import Auth, Client, Request, StorageError, TextDelta, Toolkit, model, tool
+from tests.testing.recorded_requests import MODELS, request_to
+from uaifx import (
+    Auth,
+    Client,
+    InvalidRequestError,
+    Request,
+    StorageError,
+    TextDelta,
+    Toolkit,
+    model,
+    tool,
+)
 from uaifx.providers import built_in_adapter
 from uaifx.testing import Recorder, RecordingMismatch
 
@@ -272,7 +283,7 @@ async def test_version_1_opens(tmp_path, start, newline):
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"version": 1', '"version": 2', "Upgrade"),
+        ('"version": 1', '"version": 3', "Upgrade"),
         ('"status": 200', '"status": "ok"', r"\[0\].response.status"),
         ("/wA=", "?", r"\[1\].response.body"),
     ],
@@ -281,6 +292,23 @@ def test_a_damaged_file_is_named(tmp_path, old, new, complaint):
     (path := tmp_path / "r.json").write_text(FIXTURE.read_text("utf-8").replace(old, new), "utf-8")
     with pytest.raises(StorageError, match=rf"r\.json.*{complaint}"):
         Recorder(path, record=False)
+
+
+@pytest.mark.parametrize("name", MODELS)
+async def test_version_1_replays_though_requests_are_now_marked_for_caching(name):
+    path = FIXTURE.with_name("recording-v1-tools.json")
+    async with Client(transport=Recorder(path, record=False)) as client:
+        with pytest.raises(RecordingMismatch):
+            await client.generate(request_to(name, "What day is it?"))
+        with pytest.raises(InvalidRequestError, match="Recorded"):
+            await client.generate(request_to(name))
+
+
+async def test_version_2_opens_and_minds_every_field():
+    path = FIXTURE.with_name("recording-v2.json")
+    with pytest.raises(RecordingMismatch, match="reasoning_effort"):
+        await replay(path, ask(reasoning="low"))
+    assert (await replay(path))[0][-1].turn.text == "Hello"
 
 
 def test_importing_the_package_stays_cheap():

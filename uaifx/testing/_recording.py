@@ -19,10 +19,19 @@ from uaifx.llm._storage import open_document
 from uaifx.wire import REDACTED
 
 _FORMAT = "uaifx.recording"
-_VERSION = 1
+_VERSION = 2
 _MAX_DIFFERENCES = 5
 _SHOWN_CHARS = 80
 _ABSENT = object()
+# Version 1 was recorded before uaifx marked prompts for caching, filled in these settings and
+# rewrote tools' schemas. Its requests are told apart by the rest.
+_SINCE_VERSION_2 = frozenset(
+    [
+        *("cache_control", "cachePoint", "prompt_cache_key"),
+        *("maxTokens", "reasoning_effort", "reasoning_format"),
+        *("parameters", "parametersJsonSchema", "input_schema", "inputSchema"),
+    ]
+)
 
 RECORD_AGAIN = "If that is as it should be, record again: run the test with RECORD=true."
 
@@ -110,12 +119,14 @@ class Recording:
             ) from None
         except (ValueError, msgspec.ValidationError) as error:
             raise StorageError(f"Cannot replay {path}: {error}") from None
+        self._comparable = _as_version_1 if document["version"] == 1 else lambda same: same
         self._unused: dict[str, deque[Exchange]] = defaultdict(deque)
         for exchange in exchanges:
-            request = masked(exchange.request)
+            request = self._comparable(masked(exchange.request))
             self._unused[_key(request)].append(attrs.evolve(exchange, request=request))
 
     def take(self, request: JsonObject) -> Exchange:
+        request = self._comparable(request)
         if same := self._unused.get(_key(request)):
             return same.popleft()
         compared = [
@@ -136,6 +147,18 @@ class Recording:
             f"{self._path} has no reply for {request['method']} {request['url']}. "
             f"{why}\n{RECORD_AGAIN}"
         )
+
+
+def _as_version_1(value: Json) -> Json:
+    if isinstance(value, dict):
+        kept = ((k, _as_version_1(v)) for k, v in value.items() if k not in _SINCE_VERSION_2)
+        return {name: item for name, item in kept if item != {}}
+    if not isinstance(value, list):
+        return value
+    match items := [item for item in map(_as_version_1, value) if item != {}]:
+        case [{"type": "text", "text": text, **rest}] if not rest:  # a mark needs a block
+            return text
+    return items
 
 
 def _key(request: JsonObject) -> str:
