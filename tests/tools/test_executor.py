@@ -110,13 +110,8 @@ async def test_outputs_are_validated_and_encoded(output, caplog):
     assert "when" in caplog.text
 
 
-async def test_output_is_capped_in_bytes():
-    assert isinstance(await result_of(giving("a" * (256 * 1024 - 2))), Ok)
-    assert "limit of 262144" in (await result_of(giving("a" * (256 * 1024 - 1)))).reason
-    assert "12 bytes" in (await result_of(giving("é" * 5, max_output_bytes=11))).reason
+async def test_a_reason_is_capped():
     assert len((await result_of(giving(ToolFailure("a" * 10**6)))).reason) == 8003
-    huge = Image(bytes(20 * 2**20 + 1), "image/png")
-    assert (await result_of(giving(huge))).kind == "output_validation_error"
 
 
 async def test_files_become_attachments():
@@ -285,9 +280,8 @@ async def test_an_error_that_middleware_covers_up_is_still_logged(caplog):
         (Failure("denied", "no"), "denied"),
         (None, "execution_error"),
         (Ok(object()), "output_validation_error"),
-        (Ok("a" * 2**20), "output_validation_error"),
     ],
-    ids=["denial", "nothing", "no JSON", "too large"],
+    ids=["denial", "nothing", "no JSON"],
 )
 async def test_what_middleware_returns_is_checked(returned, kind, autojump_clock):
     @middleware

@@ -10,12 +10,8 @@ from ._policy._patterns import Glob
 from ._policy._permissions import Card, RequireApproval, Rule, Wallet, allow, deny
 from ._policy._questions import Answer, Approver, Asked, Question
 from ._policy._suspension import Resumed
-from ._policy._suspension import check_answers as check_answers
-from ._policy._suspension import questions_in as questions_in
 from ._run._batch import DEFAULT_CONCURRENCY, RunScope
 from ._run._call import CallObserver, CallRef, CallState, Transition
-from ._run._call import interrupted as interrupted
-from ._run._call import not_started as not_started
 from ._tool import (
     AnyTool,
     InteractionTool,

@@ -12,6 +12,7 @@ from uaifx.llm import Failure, ToolCall, ToolResult
 from ._context import ToolContext, context_services
 from ._errors import ShapeMismatch
 from ._handles import Handles
+from ._overflow import Pager
 from .schema import Codec, UnsupportedType
 from .schema._codec import arguments_codec
 from .schema._fit import why_unfit
@@ -34,6 +35,24 @@ class Next(Protocol):
     ) -> Awaitable[ToolResult]: ...
 
 
+class ProgressFilter(Protocol):
+    """Changes the events of one call. It may hold some back until the call ends."""
+
+    def feed(self, event: object) -> list[object]: ...
+    def finish(self) -> list[object]: ...
+
+
+@attrs.frozen
+class _Mapping:
+    function: Callable[[object], object]
+
+    def feed(self, event: object) -> list[object]:
+        return [self.function(event)]
+
+    def finish(self) -> list[object]:
+        return []
+
+
 @attrs.frozen
 class Reshaping:
     """What typed middleware takes from its caller, and what it gives to the tool behind it."""
@@ -54,7 +73,11 @@ class Middleware(Generic[Needs]):
     handler: Callable[[Any, ToolCall, Next], Awaitable[ToolResult]] = attrs.field(repr=False)
     requires: Requirements = attrs.field(hash=False)
     reshaping: Reshaping | None = attrs.field(default=None, repr=False)
-    on_progress: Callable[[object], object] | None = attrs.field(default=None, repr=False)
+    filters: tuple[Callable[[], ProgressFilter], ...] = attrs.field(
+        default=(), repr=False, kw_only=True
+    )
+    """Each makes, for one call, what the events from inside pass through. Innermost first."""
+    pager: Pager | None = attrs.field(default=None, repr=False, kw_only=True)
     hides: Callable[[str], str] | None = attrs.field(default=None, repr=False, kw_only=True)
     """Is applied to what is logged of a call, wherever in its stack that happens."""
     on_refusal: Callable[[Env[Any], ToolCall, Failure], None] | None = attrs.field(
@@ -64,7 +87,7 @@ class Middleware(Generic[Needs]):
 
     def mapping_progress(self, function: Callable[[object], object]) -> "Middleware[Needs]":
         """This middleware, which also passes whatever is emitted inside it through `function`."""
-        return attrs.evolve(self, on_progress=function)
+        return attrs.evolve(self, filters=(*self.filters, lambda: _Mapping(function)))
 
     @staticmethod
     def typed(

@@ -8,13 +8,11 @@ from typing import Any, TypeAlias, final
 
 import attrs
 
-from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
+from uaifx.llm import Document, Failure, Image, Ok, ToolResult
 
 from .schema import Codec, codec_for, codec_from_schema
 from .schema._codec import result_codec
 
-MAX_OUTPUT_BYTES = 256 * 2**10
-MAX_ATTACHMENT_BYTES = 20 * 2**20
 MAX_REASON_CHARS = 8000
 
 _MEDIA = (Image, Document)
@@ -74,30 +72,18 @@ def _mentions(annotation: Any, kinds: tuple[type, ...], outer: tuple[Any, ...] =
     return meant in kinds or any(_mentions(part, kinds, (*outer, annotation)) for part in parts)
 
 
-def encode_output(value: object, codec: Codec[Any], max_bytes: int) -> ToolResult:
+def encode_output(value: object, codec: Codec[Any]) -> ToolResult:
     """Raises `SchemaMismatch` if `value` does not fit `codec`."""
     if isinstance(value, Failure):
         if len(reason := str(value.reason)) > MAX_REASON_CHARS:
             reason = reason[:MAX_REASON_CHARS] + "..."
         return Failure(value.kind, reason, exception=value.exception)
-    value, attachments = _split(value)
-    encoded = codec.encode(value)
-    for size, limit in (
-        (len(encode_json(encoded)), max_bytes),
-        (sum(len(file.data or b"") for file in attachments), MAX_ATTACHMENT_BYTES),
-    ):
-        if size > limit:
-            reason = f"The tool ran, but its output of {size} bytes is over the limit of {limit}."
-            return Failure("output_validation_error", f"{reason} Ask for less.")
-    return Ok(encoded, attachments=attachments)
-
-
-def _split(value: object) -> tuple[object, tuple[Image | Document, ...]]:
     if isinstance(value, Ok):
-        return value.value, tuple(value.attachments)
-    if isinstance(value, _MEDIA):
-        value = [value]
-    if isinstance(value, list | tuple) and (files := [v for v in value if isinstance(v, _MEDIA)]):
-        rest = [item for item in value if not isinstance(item, _MEDIA)]
-        return (rest[0] if len(rest) == 1 else rest or "See the attached files."), tuple(files)
-    return value, ()
+        value = value.whole() if value.whole else value  # it is cut again at the end of this call
+        return Ok(codec.encode(value.value), attachments=value.attachments)
+    items = [value] if isinstance(value, _MEDIA) else value
+    if isinstance(items, list | tuple) and (files := [v for v in items if isinstance(v, _MEDIA)]):
+        rest = [item for item in items if not isinstance(item, _MEDIA)]
+        value = rest[0] if len(rest) == 1 else rest or "See the attached files."
+        return Ok(codec.encode(value), attachments=files)
+    return Ok(codec.encode(value))

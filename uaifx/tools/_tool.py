@@ -31,7 +31,8 @@ from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor
 from ._context import ToolContext, context_services
 from ._errors import ToolValidationError
 from ._middleware import Merge, Middleware, Stack
-from ._output import MAX_OUTPUT_BYTES, output_codec
+from ._output import output_codec
+from ._overflow import MAX_OUTPUT_BYTES
 from ._policy._patterns import is_predicate
 from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
 from .schema._codec import arguments_codec

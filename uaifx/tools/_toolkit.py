@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, Never, Protocol, cast, overload
 from weakref import WeakSet
 
+import trio
 from typing_extensions import TypeVar
 
 from uaifx.effect import Env, Events, Requirements, Stream, open_producer
@@ -16,7 +17,7 @@ from uaifx.llm import JsonObject, ToolCall, ToolDescriptor, ToolResult
 
 from ._errors import DuplicateToolName, InvalidRule
 from ._handles import NO_HANDLES, Handles, check_unused
-from ._middleware import Middleware
+from ._middleware import Installed, Middleware
 from ._names import did_you_mean
 from ._output import ToolEvent, ToolOutput
 from ._policy._permissions import RequireApproval, Wallet, deny
@@ -24,8 +25,9 @@ from ._policy._questions import Answer
 from ._policy._suspension import check_answers
 from ._policy._vetting import Target, vet
 from ._run._batch import DEFAULT_CONCURRENCY, Batch, Plan
-from ._run._gate import ToolPolicy
-from ._run._step import Step
+from ._run._call import REHEARSAL
+from ._run._gate import Guards
+from ._run._invocation import Step
 from ._tool import AnyTool, LocalTool, ProviderTool, Tool
 
 Needs = TypeVar("Needs", covariant=True, default=Never)
@@ -57,7 +59,7 @@ def _make_namespaced(prefix: str, /, *tools: Tool[Any]) -> Toolkit[Any]:
 class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
     """Tools by name, in order. `Needs` is the union of what they and their middleware require."""
 
-    __slots__ = ("_descriptors", "_tools", "_vetted", "kinds", "requires")
+    __slots__ = ("_callable", "_descriptors", "_tools", "_vetted", "kinds", "requires")
 
     make: ClassVar[Make] = cast("Make", staticmethod(_make))
     make_namespaced: ClassVar[MakeNamespaced] = cast(
@@ -70,7 +72,9 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             raise TypeError("Build a toolkit with Toolkit.make(...) or Toolkit.from_iterable(...).")
         self._tools = _tools
         self._vetted: WeakSet[Wallet | RequireApproval] = WeakSet()
-        self._descriptors = tuple(tool.descriptor for tool in _tools.values())
+        layers = (one for tool in _tools.values() for one in getattr(tool, "middleware", ()))
+        self._callable = _with_readers(_tools, layers)
+        self._descriptors = tuple(tool.descriptor for tool in self._callable.values())
         self.kinds: Mapping[str, str] = {name: tool.kind for name, tool in _tools.items()}
         self.requires = Requirements.union(tool.requires for tool in _tools.values())
 
@@ -105,13 +109,21 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         )
 
     def offered(self, env: Env) -> tuple[ToolDescriptor, ...]:
-        """`descriptors()`, less the provider tools that `env` does not permit. Their calls are
-        never seen before they run, so the only way to deny them is not to offer them."""
-        if not env.policies(Wallet) and not env.policies(RequireApproval):
-            return self._descriptors
-        self._vet_rules(env)
-        policy = ToolPolicy(env)
-        return tuple(one for one in self._descriptors if not one.provider or policy.offers(one))
+        """The descriptors to send to a model that runs under `env`.
+
+        They leave out the provider tools that `env` does not permit. Calls of those are never seen
+        before they run, so the only way to deny them is not to offer them.
+
+        Raises:
+            InvalidRule: If a rule of `env` cannot work on these tools.
+        """
+        descriptors = self._descriptors
+        if (tools := self._callable_under(env)) is not self._callable:
+            descriptors = tuple(tool.descriptor for tool in tools.values())
+        guards = Guards(env)
+        if not (guards.wallets or guards.requirements):
+            return descriptors
+        return tuple(one for one in descriptors if not one.provider or guards.offers(one))
 
     def matching(self, glob: str) -> list[str]:
         """The names that a rule for `glob` would guard, those in sub-agents too.
@@ -159,9 +171,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         """
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
-        plan = Plan(
-            self._tools, tuple(calls), concurrency, intercept, earlier, tuple(answers), keys
-        )
+        plan = Plan(tuple(calls), concurrency, intercept, earlier, tuple(answers), keys)
         if keys is not None and len({*keys}) != len(plan.calls):
             raise ValueError("keys must hold a different key for each call.")
         if earlier is not None and [r.call_id for r in earlier] != [c.id for c in plan.calls]:
@@ -188,7 +198,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         check_unused(handles)
         moved = {key: handle.moved() for key, handle in handles.items()}
         call = ToolCall(f"call_{os.urandom(8).hex()}", name, input)
-        plan = Plan(self._tools, [call], handles=moved, from_code=True)
+        plan = Plan([call], handles=moved, from_code=True)
         async with self._open(env, plan) as events:
             async for event in events:
                 if isinstance(event, ToolOutput):
@@ -200,22 +210,37 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
     def _open(
         self, env: Env[Any], plan: Plan
     ) -> AbstractAsyncContextManager[Events[ToolEvent, Sequence[ToolResult]], None]:
-        batch = Batch(env, plan)
-        if batch.policy.wallets or batch.policy.requirements:
-            self._vet_rules(env)
+        if trio.lowlevel.in_trio_run() and (rehearsal := REHEARSAL.get()):
+            env = rehearsal.added_to(env)
+        batch = Batch(env, self._callable_under(env), plan)
         return open_producer(batch.run, batch.results)  # type: ignore[return-value]  # never suppresses
 
-    def _vet_rules(self, env: Env[Any]) -> None:
+    def _callable_under(self, env: Env[Any]) -> Mapping[str, AnyTool[Any]]:
+        """Raises `InvalidRule`."""
         wallets, requirements = env.policies(Wallet), env.policies(RequireApproval)
         guards: list[Wallet | RequireApproval] = [*wallets, *requirements]
-        if all(guard in self._vetted for guard in guards):
-            return
-        own = _targets(self)
-        callers = [target for step in env.policies(Step) for target in _targets(step.tools)]
-        for wallet in wallets:
-            vet(wallet.rules, own, callers)
-        vet([rule for one in requirements for rule in one.rules], own, callers)
-        self._vetted.update(guards)
+        if not all(guard in self._vetted for guard in guards):
+            own = _targets(self)
+            callers = [target for step in env.policies(Step) for target in _targets(step.tools)]
+            for wallet in wallets:
+                vet(wallet.rules, own, callers)
+            vet([rule for one in requirements for rule in one.rules], own, callers)
+            self._vetted.update(guards)
+        if self._tools and (shared := env.policies(Installed)):
+            return _with_readers(self._callable, (one.middleware for one in shared))
+        return self._callable
+
+
+def _with_readers(
+    tools: Mapping[str, AnyTool[Any]], layers: Iterable[Middleware[Any]]
+) -> Mapping[str, AnyTool[Any]]:
+    """A pager's tool is no member of the toolkit, so it is never renamed, wrapped or doubled."""
+    for reader in {layer.pager.tool for layer in layers if layer.pager}:
+        if (namesake := tools.get(reader.name)) is None:
+            tools = {**tools, reader.name: reader}
+        elif namesake is not reader:
+            raise DuplicateToolName({reader.name: (namesake.source, reader.source)})
+    return tools
 
 
 def _at_any_depth(tools: Mapping[str, Tool[Any]]) -> Iterator[Tool[Any]]:

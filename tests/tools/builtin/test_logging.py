@@ -5,7 +5,8 @@ import pytest
 from tests.tools.builtin.support import Probe, call, within
 from tests.tools.support import ENV, calls, results_of
 from uaifx import ToolCall, ToolFailure
-from uaifx.tools import Answer, Card, Wallet, allow, questions_in
+from uaifx.tools import Answer, Card, Wallet, allow
+from uaifx.tools._policy._suspension import questions_in
 from uaifx.tools.builtin import log_calls
 
 

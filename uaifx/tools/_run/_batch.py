@@ -1,5 +1,6 @@
 """Runs a batch of calls concurrently, and hands their events to the reader."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, final
@@ -8,20 +9,22 @@ import attrs
 import trio
 
 from uaifx.effect import Emit, Env, Policy, open_plain_nursery
-from uaifx.llm import Failure, ToolCall, ToolResult
+from uaifx.llm import Failure, Ok, ToolCall, ToolResult
 from uaifx.llm._messages import answering
 
 from .._handles import NO_HANDLES, Handles
 from .._hiding import hiders, hiding, without_secrets
+from .._middleware import Installed, Middleware
 from .._output import ToolEvent, ToolOutput, ToolProgress
+from .._overflow import cut_to_fit
+from .._policy._permissions import RequireApproval, Wallet
 from .._policy._questions import Answer
 from .._policy._suspension import Suspension
 from .._tool import AnyTool, InteractionTool, LocalTool, SignalTool
 from ..schema import SchemaMismatch
-from ._call import REHEARSAL, CallLife, not_started
-from ._gate import Gate, ToolPolicy, invalid_arguments
-from ._invocation import Invocation, unexpected_error
-from ._step import Step
+from ._call import CallLife, CallObserver, Rehearsal, not_started
+from ._gate import Gate, invalid_arguments
+from ._invocation import Invocation, Step, unexpected_error
 
 DEFAULT_CONCURRENCY = 16
 """How many calls of one turn run at once."""
@@ -46,7 +49,6 @@ class RunScope(Policy):
 class Plan:
     """The arguments of `Toolkit.run`."""
 
-    tools: Mapping[str, AnyTool[Any]]
     calls: Sequence[ToolCall]
     concurrency: int = DEFAULT_CONCURRENCY
     intercept: bool = False
@@ -55,22 +57,24 @@ class Plan:
     keys: Sequence[str] | None = None
     handles: Handles = NO_HANDLES
     from_code: bool = False
-    """Whether it is the one call of `Toolkit.call`, which cannot be suspended."""
+    """Whether it is the one call of `Toolkit.call`, which is never suspended or cut."""
 
 
 class Batch:
-    __slots__ = ("_env", "_outer", "_plan", "policy", "results")
-
-    def __init__(self, env: Env[Any], plan: Plan) -> None:
-        if trio.lowlevel.in_trio_run() and (rehearsal := REHEARSAL.get()):
-            env = rehearsal.added_to(env)
+    def __init__(self, env: Env[Any], tools: Mapping[str, AnyTool[Any]], plan: Plan) -> None:
         marks: list[Any] = env.policies((Step, RunScope))  # type: ignore[arg-type]
         self._outer: Step | None = next((m for m in reversed(marks) if type(m) is Step), None)
         """The middleware or handler that makes these calls."""
         in_a_run = marks and type(marks[-1]) is RunScope
         self._env = env if in_a_run else env.with_policy(RunScope())
+        self._tools = tools
         self._plan = plan
-        self.policy = ToolPolicy(env)
+        self._shared = env.policies(Installed)
+        self._observers = env.policies(CallObserver)
+        self._is_guarded = bool(
+            plan.earlier or env.policies(Wallet) or env.policies(RequireApproval)
+        )
+        self._default_limit = math.inf if env.policies(Rehearsal) else None
         self.results: list[ToolResult] = [*(plan.earlier or map(not_started, plan.calls))]
 
     async def run(self, emit: Emit[ToolEvent]) -> None:
@@ -99,50 +103,61 @@ class Batch:
             raise errors[0]
 
     async def _run_call(self, position: int, emit: Emit[ToolEvent]) -> None:
-        plan, policy, call = self._plan, self.policy, self._plan.calls[position]
-        tool = plan.tools.get(call.name)
+        plan, call = self._plan, self._plan.calls[position]
+        tool = self._tools.get(call.name)
         own = tool.middleware if isinstance(tool, LocalTool) else ()
+        layers = [one.middleware for one in self._shared] + [*own]
         key = plan.keys[position] if plan.keys else None
         parent = self._outer.life if self._outer else None
         life = CallLife(
-            call, key, self.results, position, parent, policy.observers, not plan.from_code
+            call, key, self.results, position, parent, self._observers, not plan.from_code
         )
         try:
-            if isinstance(tool, LocalTool) and (tool.takes_context or own or policy.middleware):
+            if isinstance(tool, LocalTool) and (tool.takes_context or layers):
                 send, receive = trio.open_memory_channel[object](tool.emit_buffer)
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(_forward, receive, call, emit)
                     with send:
-                        await self._live(life, tool, send)
+                        await self._see_through(life, tool, layers, send)
             else:
-                await self._live(life, tool, None)
+                await self._see_through(life, tool, layers, None)
         finally:
-            life.close()
+            life.results = []  # a failure's traceback holds `life`, which must not lead back to it
         if not life.started and isinstance(result := self.results[position], Failure):
-            for layer in (*(one.middleware for one in policy.middleware), *own):
+            for layer in layers:
                 if layer.on_refusal is not None:
                     layer.on_refusal(hiding(self._env, own), call, result)
 
-    async def _live(
+    async def _see_through(
         self,
         life: CallLife,
         tool: AnyTool[Any] | None,
+        layers: Sequence[Middleware[Any]],
         progress: trio.MemorySendChannel[object] | None,
     ) -> None:
-        plan, call = self._plan, life.ref.call
-        gate = Gate(life, self.policy, plan.answers)
+        env, plan, call = self._env, self._plan, life.ref.call
+        is_plain = isinstance(tool, LocalTool) and not (progress or tool.needs_approval)
+        gate = None if is_plain and not self._is_guarded else Gate(life, env, plan.answers)
         result: ToolResult
-        if plan.earlier is not None and (refusal := await gate.reopen()):
+        if gate and plan.earlier and (refusal := await gate.reopen()):
             result = refusal
-        elif plan.intercept and isinstance(tool, SignalTool | InteractionTool):
-            result = await _intercept(self._env, life, gate, tool)
+        elif gate and plan.intercept and isinstance(tool, SignalTool | InteractionTool):
+            result = await _intercept(env, life, gate, tool)
         else:
             depth = self._outer.depth if self._outer else 0
-            invocation = Invocation(self._env, self.policy, plan.tools, life, gate, depth, progress)
-            result = await invocation.run(call, plan.handles)
+            result = await Invocation(
+                env, self._shared, self._default_limit, self._tools, life, gate, depth, progress
+            ).run(call, plan.handles)
         if isinstance(result, Failure):
             result = self._final_failure(life, tool, result)
-        await life.end(answering(call.id, call.name, result))
+        result = answering(call.id, call.name, result)
+        if isinstance(result, Ok) and isinstance(tool, LocalTool) and not plan.from_code:
+            # Last of all, so that middleware such as `redact` has seen the whole.
+            pagers = (
+                one.pager for one in reversed(layers) if one.pager and one.pager.tool is not tool
+            )
+            result = cut_to_fit(result, tool.max_output_bytes, next(pagers, None))
+        await life.end(result)
 
     def _final_failure(self, life: CallLife, tool: AnyTool[Any] | None, result: Failure) -> Failure:
         if result.kind == "pending" and life.handling:  # resuming would run that handler again

@@ -185,7 +185,8 @@ class CallLife:
         self.handling: tuple[ToolCall, ...] = ()
         """What handlers have begun on, and have not suspended."""
         self.halted: Exception | None = None
-        self._results = results
+        self.results = results
+        """The batch's, until the call is over."""
         self._untouched = results[position]
         self._parent = parent
         self._repeatable = self.memory.work is None  # going on with work spends its answers
@@ -221,11 +222,7 @@ class CallLife:
             if self.observers:
                 await self._tell(state, result)
         finally:
-            self._enter(state, result)
-
-    def close(self) -> None:
-        """A failure's traceback holds this object, which must not lead back to the failure."""
-        self._results = []
+            self.state, self.results[self.ref.position] = state, result
 
     def path_for(self, observer: CallObserver) -> tuple[CallRef, ...]:
         return tuple(life.ref for life in reversed(self._watched_by(observer)))
@@ -234,7 +231,7 @@ class CallLife:
         if self._parent is not None:
             await self._parent._stop_being_repeatable()
         if (
-            self._results
+            self.results
             and _TRANSITIONS[self.state]
             and (self._repeatable or self._moves_under_way)
         ):
@@ -249,12 +246,9 @@ class CallLife:
                 await trio.lowlevel.checkpoint_if_cancelled()
             finally:
                 self._moves_under_way -= 1
-        if self._results and _TRANSITIONS[self.state]:  # a stray task may outlive the call
-            self._enter(state, self._result_in(state))
-
-    def _enter(self, state: CallState, result: ToolResult) -> None:
-        assert state in _TRANSITIONS[self.state], (self.state, state)
-        self.state, self._results[self.ref.position] = state, result
+        if self.results and _TRANSITIONS[self.state]:  # a stray task may outlive the call
+            assert state in _TRANSITIONS[self.state], (self.state, state)
+            self.state, self.results[self.ref.position] = state, self._result_in(state)
 
     def _result_in(self, state: CallState) -> ToolResult:
         return interrupted(self.ref.call) if state == "begun" or self.handling else self._untouched

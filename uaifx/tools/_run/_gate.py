@@ -23,7 +23,6 @@ from uaifx.llm import (
 )
 
 from .._errors import ToolValidationError
-from .._middleware import Installed
 from .._policy._arguments import Reading, read_arguments
 from .._policy._patterns import holds
 from .._policy._permissions import RequireApproval, Wallet
@@ -31,21 +30,18 @@ from .._policy._questions import Answer, Approver, Asked, Question, fingerprint,
 from .._policy._suspension import Resumed, Work
 from .._tool import InteractionTool, Tool
 from ..schema import Codec, SchemaMismatch
-from ._call import PENDING, CallLife, CallObserver, Rehearsal
+from ._call import PENDING, CallLife
 
 
-class ToolPolicy:
-    """An environment's policy, as far as it concerns tools."""
+class Guards:
+    """The policies of an environment that can hold a call back."""
 
-    __slots__ = ("approver", "middleware", "observers", "rehearsal", "requirements", "wallets")
+    __slots__ = ("approver", "requirements", "wallets")
 
     def __init__(self, env: Env[Any]) -> None:
-        self.middleware = env.policies(Installed)
         self.wallets = env.policies(Wallet)
         self.requirements = env.policies(RequireApproval)
         self.approver = next(iter(env.policies(Approver)), None)
-        self.observers = env.policies(CallObserver)
-        self.rehearsal = bool(env.policies(Rehearsal))
 
     def offers(self, hosted: ToolDescriptor) -> bool:
         """Whether a provider tool may be offered, which must not depend on its arguments."""
@@ -77,11 +73,11 @@ def invalid_arguments(call: ToolCall, mismatch: SchemaMismatch) -> Failure:
 class Gate:
     """`admit` and `take_arguments` raise `SchemaMismatch` for arguments that do not fit."""
 
-    __slots__ = ("_checked", "_given", "_life", "_policy", "_waits")
+    __slots__ = ("_checked", "_given", "_guards", "_life", "_waits")
 
-    def __init__(self, life: CallLife, policy: ToolPolicy, answers: Iterable[Answer]) -> None:
+    def __init__(self, life: CallLife, env: Env[Any], answers: Iterable[Answer]) -> None:
         self._life = life
-        self._policy = policy
+        self._guards = Guards(env)
         self._given: tuple[Answer, ...] = ()
         if answers:
             asked = {question.id for question in life.memory.questions}
@@ -93,7 +89,7 @@ class Gate:
     async def reopen(self) -> Failure | None:
         """Why a pending call may not go on. What was asked stands, whatever the policy is now."""
         question = self._life.memory.question
-        if self._life.memory.questions and not self._given and self._policy.approver is None:
+        if self._life.memory.questions and not self._given and self._guards.approver is None:
             return self._wait()
         return await self._approve(question) if question and question.kind == "approval" else None
 
@@ -107,14 +103,14 @@ class Gate:
         """Why `call` may not reach the code that takes arguments of `shape`."""
         if self._waits:  # a retry must not start suspended work over
             return PENDING
-        policy = self._policy
-        if not (policy.wallets or policy.requirements or needs_approval):
+        guards = self._guards
+        if not (guards.wallets or guards.requirements or needs_approval):
             return None
         reading = self._read(call, shape, keywords)
         if denial := self._denial(judged := reading.judged):
             return denial
         needed = holds(needs_approval, judged) if callable(needs_approval) else needs_approval
-        if not (needed or any(holds(rule.predicate, judged) for rule in policy.requirements)):
+        if not (needed or any(holds(rule.predicate, judged) for rule in guards.requirements)):
             return None
         # A question that was saved without a key showed a raw schema's defaults.
         if {fingerprint(reading.sent), fingerprint(judged)} & {*self._life.memory.approved}:
@@ -152,7 +148,7 @@ class Gate:
 
     async def ask(self, question: Question) -> Answer | None:
         """For a handler's own question."""
-        if self._policy.approver is None:
+        if self._guards.approver is None:
             await trio.lowlevel.checkpoint()
             return None
         await self._life.ask(question)
@@ -186,7 +182,7 @@ class Gate:
         return self._checked[1]
 
     def _denial(self, call: ToolCall) -> Failure | None:
-        if all(wallet.permits(call.name, call.input) for wallet in self._policy.wallets):
+        if all(wallet.permits(call.name, call.input) for wallet in self._guards.wallets):
             return None
         return Failure("denied", f"No permission to call {call.name} with these arguments.")
 
@@ -227,11 +223,11 @@ class Gate:
     async def _ask_live(
         self, question: Question, validate: Callable[[Answer], object]
     ) -> Answer | None:
-        if self._policy.approver is None:
+        if self._guards.approver is None:
             return None
         asked = Asked(question, validate)
         try:
-            await self._policy.approver.channel.send(asked)
+            await self._guards.approver.channel.send(asked)
             await asked.closed.wait()
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             return None

@@ -8,47 +8,156 @@ import functools
 import inspect
 import logging
 import math
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import attrs
 import trio
 
-from uaifx.effect import Env
+from uaifx.effect import Env, Policy
 from uaifx.effect._nursery import leaves
 from uaifx.effect._scope import open_scope
-from uaifx.llm import Failure, ModelError, Ok, ToolCall, ToolResult
+from uaifx.llm import Failure, Json, ModelError, Ok, ToolCall, ToolResult
 
 from .._context import ToolContext
 from .._errors import ToolFailure
 from .._handles import Handles, check_unused
 from .._hiding import hiders, hiding, without_secrets
-from .._middleware import Middleware
+from .._middleware import Installed, Middleware, ProgressFilter
 from .._names import did_you_mean
 from .._output import ANY_VALUE, encode_output
 from .._policy._permissions import Card, Wallet
+from .._policy._questions import Answer, Question
+from .._policy._suspension import Resumed
 from .._tool import AnyTool, LocalTool
 from ..schema import Codec, SchemaMismatch
 from ._call import CallLife
-from ._gate import Gate, ToolPolicy, invalid_arguments
-from ._step import ProgressMaps, Step, Timer
+from ._gate import Gate, invalid_arguments
 from ._threads import run_in_thread
 
 logger = logging.getLogger("uaifx.tools")
+
+MAX_SILENCE = 3600.0
+"""Seconds that code without a `timeout` may go without a sign of life."""
+
+
+class Timer:
+    """A time limit that does not count waiting for others. Enter `scope` to apply it.
+
+    Without `seconds` it is the default limit, which starts afresh at each sign of life.
+    """
+
+    __slots__ = ("_left", "_pauses", "is_default", "scope", "seconds")
+
+    def __init__(self, seconds: float | None) -> None:
+        self.is_default = seconds is None
+        self.seconds = self._left = MAX_SILENCE if seconds is None else seconds
+        self._pauses = 0
+        self.scope = trio.CancelScope(deadline=trio.current_time() + self.seconds)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if not self._pauses:
+            if not self.is_default:
+                self._left = self.scope.deadline - trio.current_time()
+            self.scope.deadline = math.inf
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self.scope.deadline = trio.current_time() + self._left
+
+    def busy(self) -> AbstractContextManager[None]:
+        """For work that has limits of its own, such as a nested call. It is a sign of life."""
+        return self.paused() if self.is_default else nullcontext()
+
+    def sign_of_life(self) -> None:
+        # Moving a deadline costs too much to do for each token of a sub-agent.
+        if (
+            self.is_default
+            and (due := trio.current_time() + self.seconds) > self.scope.deadline + 1
+        ):
+            self.scope.deadline = due
+
+    def failure(self) -> Failure:
+        what = "sign of life" if self.is_default else "result"
+        return Failure("timeout", f"No {what} within {self.seconds:g} s. It may have taken effect.")
+
+
+@attrs.define(eq=False, repr=False)
+class Step(Policy):
+    """The host of a context. As a policy, it tells the calls that the code makes where they are."""
+
+    life: CallLife
+    gate: Gate | None
+    """Only a handler has it."""
+    tools: Mapping[str, AnyTool[Any]]
+    tool: LocalTool[Any]
+    call: ToolCall
+    arguments: Any
+    handles: Handles
+    depth: int
+    timer: Timer
+    progress: trio.MemorySendChannel[object]
+    """Is closed when the step ends, though a thread may outlive it."""
+    filters: tuple[ProgressFilter, ...]
+    resumed: Resumed | None
+    key: str
+    can_suspend: bool
+
+    async def emit(self, event: object, first: tuple[ProgressFilter, ...] = ()) -> None:
+        await trio.lowlevel.checkpoint()
+        self.timer.sign_of_life()
+        events = [event]
+        for one in (*first, *self.filters):
+            events = [passed for event in events for passed in one.feed(event)]
+        try:
+            for event in events:
+                try:
+                    self.progress.send_nowait(event)
+                except trio.WouldBlock:
+                    with self.timer.paused():
+                        await self.progress.send(event)
+        except trio.BrokenResourceError:
+            pass  # the reader has left: shielded cleanup may emit, and is not heard
+        else:
+            return
+        await trio.lowlevel.checkpoint_if_cancelled()
+
+    def waiting(self) -> AbstractContextManager[None]:
+        return self.timer.paused()
+
+    async def ask(self, question: Question) -> Answer | None:
+        if self.gate is None:
+            raise RuntimeError("Only a tool's handler can ask. Middleware uses RequireApproval.")
+        with self.timer.paused():
+            return await self.gate.ask(question)
+
+    def suspend(self, questions: Iterable[Question], state: Json) -> Failure:
+        if self.gate is None:
+            raise RuntimeError("Only a tool's handler can suspend; middleware is not resumed.")
+        return self.gate.suspend(self.call, questions, state)
 
 
 @attrs.define(eq=False)
 class Invocation:
     env: Env[Any]
-    policy: ToolPolicy
+    shared: Sequence[Installed]
+    """The environment's middleware."""
+    default_limit: float | None
+    """Infinite in a rehearsal, and otherwise None."""
     tools: Mapping[str, AnyTool[Any]]
     life: CallLife
-    gate: Gate
+    gate: Gate | None
+    """None if nothing can hold the call back."""
     depth: int
     progress: trio.MemorySendChannel[object] | None
     """None if no code of the call has a context."""
-    maps: ProgressMaps = ()
+    filters: tuple[ProgressFilter, ...] = ()
+    """Those of the middleware around these steps, innermost first."""
     visited: tuple[str, ...] = ()
     """The tools from which middleware has sent the call on."""
 
@@ -59,7 +168,7 @@ class Invocation:
         await trio.lowlevel.checkpoint_if_cancelled()
         if index == 0 and tool.middleware:
             self = attrs.evolve(self, env=hiding(self.env, tool.middleware))
-        shared = self.policy.middleware
+        shared = self.shared
         own = max(0, index - len(shared))
         layer, env, shape = None, self.env, tool.shapes[own]
         if index < len(shared):
@@ -68,14 +177,19 @@ class Invocation:
             layer = tool.middleware[own]
         # The tool's own predicate and defaults belong to the handler's arguments.
         is_last_shape = shape is tool.shapes[-1]
-        keywords = is_last_shape and tool.takes_keywords
+        keywords, marked = (
+            is_last_shape and tool.takes_keywords,
+            is_last_shape and tool.needs_approval,
+        )
         try:
             try:
-                marked = is_last_shape and tool.needs_approval
-                if refusal := await self.gate.admit(call, shape, keywords, marked):
+                arguments = None
+                if self.gate is None:
+                    arguments = shape.decode(call.input)
+                elif refusal := await self.gate.admit(call, shape, keywords, marked):
                     return refusal
-                decodes = layer is None or layer.reshaping is not None
-                arguments = self.gate.take_arguments(call, shape, keywords) if decodes else None
+                elif layer is None or layer.reshaping is not None:
+                    arguments = self.gate.take_arguments(call, shape, keywords)
             except SchemaMismatch as mismatch:
                 return invalid_arguments(call, mismatch)
             if layer is None:
@@ -102,9 +216,8 @@ class Invocation:
         arguments: Any,
         handles: Handles,
     ) -> ToolResult:
-        inner = self
-        if layer.on_progress is not None:
-            inner = attrs.evolve(self, maps=(layer.on_progress, *self.maps))
+        filters = tuple(make() for make in layer.filters)
+        inner = attrs.evolve(self, filters=(*filters, *self.filters)) if filters else self
 
         async def forward(forwarded: ToolCall, replaced: Handles | None = None, /) -> ToolResult:
             check_unused(passed := handles if replaced is None else replaced)
@@ -118,7 +231,7 @@ class Invocation:
 
         function = self._observed(layer) if self.life.observers else layer.handler
         await self.life.begin(tool.idempotent)
-        timer = Timer(math.inf if layer.is_builtin or self.policy.rehearsal else None)
+        timer = Timer(math.inf if layer.is_builtin else self.default_limit)
         step = self._step(None, tool, call, arguments, handles, timer)
         with timer.scope, step.progress:
             async with open_scope() as scope:
@@ -126,6 +239,9 @@ class Invocation:
                     env.with_policy(step), layer.requires, scope, step
                 )
                 result = await function(ctx, call, forward)
+            for at, one in enumerate(filters):
+                for held_back in one.finish():
+                    await step.emit(held_back, filters[at + 1 :])
             if not isinstance(result, (Ok, Failure)):
                 raise TypeError(
                     f"Middleware {layer.name} must return Ok or Failure, not {type(result)}."
@@ -136,7 +252,7 @@ class Invocation:
     async def _run_handler(
         self, tool: LocalTool[Any], call: ToolCall, arguments: Any, handles: Handles
     ) -> ToolResult:
-        timer = Timer(tool.timeout or (math.inf if self.policy.rehearsal else None))
+        timer = Timer(tool.timeout or self.default_limit)
         if handles:
             check_unused(handles)
             handles = {name: handle.delivered() for name, handle in handles.items()}
@@ -152,7 +268,7 @@ class Invocation:
                 work = functools.partial(function, *context, arguments)
             try:
                 if not tool.is_async:
-                    value = await run_in_thread(tool, work, timer, begin)
+                    value = await run_in_thread(tool, work, timer.seconds, timer.paused, begin)
                     return await value if inspect.isawaitable(value) else value
                 with timer.paused() if self.life.observers else nullcontext():
                     await begin()
@@ -194,7 +310,7 @@ class Invocation:
             depth=self.depth + (gate is not None),
             timer=timer,
             progress=self.progress.clone(),
-            maps=self.maps,
+            filters=self.filters,
             resumed=gate.take_resumed() if gate else None,
             key=self.life.ref.key,
             can_suspend=gate is not None and self.life.can_suspend,
@@ -216,7 +332,7 @@ class Invocation:
 
     def _encode(self, tool: LocalTool[Any], value: object, codec: Codec[Any]) -> ToolResult:
         try:
-            return encode_output(value, codec, tool.max_output_bytes)
+            return encode_output(value, codec)
         except SchemaMismatch as mismatch:
             _log(self.env, tool.name, mismatch)
             # The mismatch quotes the value, which was never meant for the model.

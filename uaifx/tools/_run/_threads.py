@@ -8,14 +8,15 @@ used, since it also serves DNS lookups.
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
+import attrs
 import trio
 
 from uaifx.llm import Failure
 
 from .._tool import LocalTool
-from ._step import Timer
 
 MAX_THREADS_OF_A_TOOL = 64
 MAX_THREADS = 512
@@ -82,37 +83,22 @@ class _Places:
             self._moved.pop(tool, None)
 
 
-_places: trio.lowlevel.RunVar[_Places] = trio.lowlevel.RunVar("uaifx tool threads")
+_places = trio.lowlevel.RunVar[_Places | None]("uaifx tool threads", None)
 
 
+@attrs.frozen
 class _Limiter:
     """What Trio asks just before it starts the thread, and tells when the thread has ended."""
 
-    def __init__(self, tool: str, timer: Timer, begin: Callable[[], Awaitable[None]]) -> None:
-        self._tool, self._timer, self._begin = tool, timer, begin
-        try:
-            self._places = _places.get()
-        except LookupError:
-            _places.set(places := _Places())
-            self._places = places
-
-    async def acquire_on_behalf_of(self, borrower: object) -> None:
-        with self._timer.paused():
-            await self._places.take(self._tool, self._timer.seconds)
-            try:
-                await self._begin()
-            except BaseException:
-                self._places.give_back(self._tool)
-                raise
-
-    def release_on_behalf_of(self, borrower: object) -> None:
-        self._places.give_back(self._tool)
+    acquire_on_behalf_of: Callable[[object], Awaitable[None]]
+    release_on_behalf_of: Callable[[object], None]
 
 
 async def run_in_thread(
     tool: LocalTool[Any],
     work: Callable[[], object],
-    timer: Timer,
+    patience: float,
+    clock_stopped: Callable[[], AbstractContextManager[None]],
     begin: Callable[[], Awaitable[None]],
 ) -> Any:
     # Not returned through Trio, which refuses a coroutine that a wrapper hands back, and drops a
@@ -125,14 +111,26 @@ async def run_in_thread(
         except StopIteration as error:
             raise RuntimeError(f"The tool raised {error!r}") from error
 
-    limiter: Any = _Limiter(f"{tool.name} {tool.source}", timer, begin)
+    _places.set(places := _places.get() or _Places())
+    owner = f"{tool.name} {tool.source}"
+
+    async def take_place(_: object) -> None:
+        with clock_stopped():
+            await places.take(owner, patience)
+            try:
+                await begin()
+            except BaseException:
+                places.give_back(owner)
+                raise
+
+    limiter: Any = _Limiter(take_place, lambda _: places.give_back(owner))
     try:
         await trio.to_thread.run_sync(keep_result, abandon_on_cancel=True, limiter=limiter)
     except trio.Cancelled:
         if not finished:  # otherwise it is put off until the next checkpoint
             raise
     except _NoThread:
-        why = f"earlier calls hold all its threads, and none has ended for {timer.seconds:g} s"
+        why = f"earlier calls hold all its threads, and none has ended for {patience:g} s"
         logger.error("Tool %s cannot start: %s", tool.name, why)
         return Failure("timeout", f"The call did not start: {why}.")
     return finished.pop()

@@ -4,6 +4,7 @@ from .._hiding import RedactedError
 from ._cache import cache
 from ._limits import concurrency_limit, rate_limit
 from ._logging import log_calls
+from ._paging import page_results
 from ._redact import redact
 from ._retry import retry
 from ._timeout import timeout
@@ -13,6 +14,7 @@ __all__ = [
     "cache",
     "concurrency_limit",
     "log_calls",
+    "page_results",
     "rate_limit",
     "redact",
     "retry",

@@ -10,7 +10,10 @@ from uaifx.effect import Secret
 MAX_MATCH_CHARS = 8192
 """How far a pattern may reach in a stream."""
 
-_MIN_TELLING_CHARS = 8
+MIN_TELLING_CHARS = 8
+_MIN_OPEN_CHARS = 3  # one or two letters would hold back every other status message
+_LITERAL_START = re.compile(r"(?:\\b)?((?:[\w =:/-](?![?*{]))*)")
+_SPANS_WORDS = re.compile(r"\s|\\[sWDntr]|\[\^|(?<!\\)\.")
 _CUT = re.compile(r"(\n\[\.\.\. \d+ of \d+ bytes left out \.\.\.\]\n)")  # in a command's output
 
 
@@ -27,6 +30,9 @@ class Mask:
             else:
                 self._literals |= _spellings(secret)
         self._lookahead = MAX_MATCH_CHARS if self.patterns else 0
+        self._openings = [*map(_opening, self.patterns)]
+        self.reach = max([self._lookahead, *map(len, self._literals)])
+        """How long a match can be."""
         self.patterns += (re.compile(re.escape(literal)) for literal in self._literals)
         if not self.patterns:
             raise ValueError("redact needs at least one secret or pattern.")
@@ -46,7 +52,7 @@ class Mask:
         """`apply` for an error message, which may quote only the start of a long value."""
         *pieces, last = self.apply(text).split("...")
         for number, piece in enumerate(pieces):
-            if len(piece) - (at := self.unfinished_at(piece)) >= _MIN_TELLING_CHARS:
+            if len(piece) - (at := self.unfinished_at(piece)) >= MIN_TELLING_CHARS:
                 pieces[number] = piece[:at] + self.replacement
         return "...".join([*pieces, last])
 
@@ -60,6 +66,28 @@ class Mask:
                     earliest = at
                 at += 1
         return earliest
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        found = (match.span() for pattern in self.patterns for match in pattern.finditer(text))
+        return sorted((start, stop) for start, stop in found if stop > start)
+
+    def open_at(self, text: str, eager: bool) -> int:
+        """Where `text` ends in what may be the start of a secret, or else its length.
+
+        Unlike `settled`, it waits only where there is a sign of one, unless it is `eager`.
+        """
+        earliest = self.unfinished_at(text)
+        for start, spans_words in self._openings:
+            if len(start) < _MIN_OPEN_CHARS and not eager:
+                continue
+            since = max(0, len(text) - MAX_MATCH_CHARS)
+            if not spans_words:
+                since = max(since, *(text.rfind(space) + 1 for space in " \n\t"))
+            if (at := text.find(start, since)) < 0:
+                ends = range(max(since, len(text) - len(start)), len(text) + 1)
+                at = next(at for at in ends if start.startswith(text[at:]))
+            earliest = min(earliest, at)
+        return earliest if eager or len(text) - earliest >= _MIN_OPEN_CHARS else len(text)
 
     def settled(self, text: str) -> int:
         """Before this position, no text that follows can change what matches."""
@@ -113,6 +141,14 @@ class Masking:
                     resume = match.end()
             self._resume[number] = max(resume, end)
         return spans
+
+
+def _opening(pattern: re.Pattern[str]) -> tuple[str, bool]:
+    """The text that every match starts with, and whether a match might hold white space."""
+    source = pattern.pattern
+    is_plain = "|" not in source and not pattern.flags & (re.IGNORECASE | re.VERBOSE)
+    start = _LITERAL_START.match(source.removeprefix("(?s)")) if is_plain else None
+    return start[1] if start else "", bool(_SPANS_WORDS.search(source))
 
 
 def _overlap(text: str, literals: Iterable[str]) -> int:

@@ -1,38 +1,52 @@
 """Keeps secrets out of what tools give back."""
 
 import codecs
-import copy
-import dataclasses
-import operator
 import re
 from collections import Counter
 from contextlib import suppress
 from functools import partial
-from typing import Any, Never
+from typing import Never
 
 import attrs
 import trio
 
 from uaifx.effect import Requirements, Secret
-from uaifx.llm import Document, Image, Json, JsonObject, Ok, ToolCall, ToolResult
+from uaifx.llm import Json, JsonObject, Ok, ToolCall, ToolResult
 
 from .._context import ToolContext
-from .._hiding import without_secrets
 from .._middleware import Middleware, Next
 from .._output import MAX_REASON_CHARS
 from ..commands import Output
 from ._common import Builtin
 from ._masking import Mask, Masking
+from ._redact_events import EventFilter, masked, masked_file
 
 
 def redact(
     *secrets: str | Secret | re.Pattern[str], replacement: str = "<redacted>"
 ) -> Middleware[Never]:
-    """Replace `secrets` in values, keys, failures, text attachments, output, progress and logs.
+    """Replace `secrets` in results, failures, progress events, a command's outputs, and logs.
 
-    A string is matched literally, and also as JSON and URLs spell it. This stops accidents: a
-    model that can run code can encode a secret in some other way. If the call is cancelled, what
-    a stream was holding back is dropped.
+    A string is matched literally, without the white space around it, and also as JSON, URLs and
+    `repr` spell it. This stops accidents: a model that can run code can encode a secret in some
+    other way.
+
+    - In a result it covers strings, numbers and keys at any depth, and attachments that are text.
+      A number that matches becomes a string, and keys that become equal are numbered.
+    - In progress it covers text inside lists, tuples, dicts, attrs classes, dataclasses and
+      Pydantic models. A secret may be spread over successive events, such as a sub-agent's deltas:
+      an event that may end in the start of one waits for the next. Of events that are not deltas,
+      two leading characters can get through, and a pattern must begin with literal text.
+    - In an output stream, an ending that may be the start of a secret is held back. With a pattern
+      that is 8,192 characters, which is as far as a match can reach. What is held back is dropped
+      if the call is cancelled.
+    - An exception that would show a secret becomes a `RedactedError`, in `Failure.exception` and in
+      the log. Middleware inside this one sees the original.
+
+    It does not cover binary attachments, arguments outside the log, approval questions, the saved
+    state of a suspended call, the results of provider tools and interactions, or what middleware
+    outside it returns or emits. Where a command's output is cut for a model through a secret with
+    white space in it, a pattern sees only what is left.
     """
     mask = Mask(secrets, replacement)
 
@@ -49,8 +63,8 @@ def redact(
                 await stream.flush()
         return _in_result(mask, result)
 
-    layer: Middleware[Never] = Builtin("redact", handle, Requirements(), hides=mask.in_message)
-    return layer.mapping_progress(partial(_in_event, mask))
+    filters = (partial(EventFilter, mask),)
+    return Builtin("redact", handle, Requirements(), filters=filters, hides=mask.in_message)
 
 
 class _MaskedStream(trio.abc.SendStream):
@@ -91,13 +105,13 @@ class _MaskedStream(trio.abc.SendStream):
 
 def _in_result(mask: Mask, result: ToolResult) -> ToolResult:
     if isinstance(result, Ok):
-        files = [_in_file(mask, file) for file in result.attachments]
+        files = [masked_file(mask, file) for file in result.attachments]
         return attrs.evolve(result, value=_in_json(mask, result.value), attachments=files)
     kept, ellipsis = result.reason[:MAX_REASON_CHARS], result.reason[MAX_REASON_CHARS:]
     reason = mask.apply(kept)
     if ellipsis:  # it was cut short, perhaps in the middle of a secret
         reason = reason[: mask.unfinished_at(reason)] + ellipsis
-    return attrs.evolve(result, reason=reason, exception=_in_event(mask, result.exception))
+    return attrs.evolve(result, reason=reason, exception=masked(mask, result.exception))
 
 
 def _in_json(mask: Mask, value: Json) -> Json:
@@ -109,52 +123,16 @@ def _in_json(mask: Mask, value: Json) -> Json:
         return _in_object(mask, value)
     if value is None or isinstance(value, bool):
         return value
-    return value if (masked := mask.apply(str(value))) == str(value) else masked
-
-
-def _in_event(mask: Mask, event: Any) -> Any:
-    """A masked copy of `event`, or `event` itself if it holds no secret."""
-    if isinstance(event, str):
-        return event if (text := mask.apply(event)) == event else text
-    if isinstance(event, Exception):
-        return without_secrets(event, [mask.in_message])
-    if type(event) in (list, tuple):
-        items = [_in_event(mask, item) for item in event]
-        return event if all(map(operator.is_, items, event)) else type(event)(items)
-    if type(event) is dict:
-        pairs = [*event.items()]
-        return event if (masked := _in_event(mask, pairs)) is pairs else dict(masked)
-    fields: Any = ()
-    if attrs.has(type(event)):
-        fields = attrs.fields(type(event))
-    elif dataclasses.is_dataclass(type(event)):
-        fields = dataclasses.fields(event)
-    changed = event
-    for field in fields:
-        old = getattr(event, field.name, None)
-        if (new := _in_event(mask, old)) is not old:
-            changed = copy.copy(event) if changed is event else changed
-            object.__setattr__(changed, field.name, new)  # it may be frozen
-    return changed
+    return value if (text := mask.apply(str(value))) == str(value) else text
 
 
 def _in_object(mask: Mask, value: JsonObject) -> JsonObject:
-    masked: JsonObject = {}
+    entries: JsonObject = {}
     repeats = Counter[str]()
     for key, item in value.items():
         name = stem = mask.apply(key)
-        while name != key and (name in masked or name in value):  # no entry may replace another
+        while name != key and (name in entries or name in value):  # no entry may replace another
             repeats[stem] += 1
             name = f"{stem} ({repeats[stem] + 1})"
-        masked[name] = _in_json(mask, item)
-    return masked
-
-
-def _in_file(mask: Mask, file: Image | Document) -> Image | Document:
-    data = file.data
-    if data is not None:
-        errors = "surrogateescape" if str(file.media_type).lower().startswith("text/") else "strict"
-        with suppress(UnicodeDecodeError):  # binary, which a replacement would only damage
-            data = mask.apply(data.decode("utf-8", errors)).encode("utf-8", errors)
-    url, name = (text and mask.apply(text) for text in (file.url, file.name))
-    return attrs.evolve(file, data=data, url=url, name=name)
+        entries[name] = _in_json(mask, item)
+    return entries
