@@ -13,7 +13,7 @@ import pytest
 from tests.support.runs import ask
 from tests.tools.support import ENV, calls, result_of, results_of
 from tests.tools.test_executor import giving, passing
-from uaifx import Image, Ok, Toolkit, agent, dump_history, tool, tool_call
+from uaifx import Document, Image, Ok, Toolkit, agent, dump_history, tool, tool_call
 from uaifx.llm import encode_json
 from uaifx.testing import ScriptedModel
 from uaifx.tools import DuplicateToolName
@@ -54,6 +54,13 @@ async def test_files_that_are_too_large_are_kept_too():
     result = await result_of(giving(["Charts.", *files]))
     assert (result.attachments, result.whole().attachments) == ((), files)
     assert re.fullmatch(r"Charts.\n\[The attached files have 20971521 bytes.*", result.value)
+
+
+async def test_a_text_file_counts_as_the_value_does():
+    files = Document(LOG.encode(), "text/plain", name="log.txt"), Image(b"x", "image/png")
+    result = await result_of(giving(Ok({"rows": 1}, attachments=files)))
+    assert (result.value[:18], result.attachments) == ('{"rows":1}\n\nline 0', files[1:])
+    assert (result.whole().value, result.whole().attachments) == ({"rows": 1}, files)
 
 
 async def test_without_a_disk_the_model_still_gets_the_start(monkeypatch, tmp_path, caplog):

@@ -36,13 +36,18 @@ class Pager:
 def cut_to_fit(result: Ok, limit: int, pager: Pager | None) -> Ok:
     """`result` if it is small enough for a model. Otherwise its start, which leads to the whole."""
     limit = min(limit, pager.limit) if pager else limit
-    fits = len(encoded := encode_json(result.value)) <= limit
-    files = sum(len(file.data or b"") for file in result.attachments)
-    if fits and files <= MAX_ATTACHMENT_BYTES:
+    encoded, files = encode_json(result.value), result.attachments
+    texts = [file for file in files if file.data and str(file.media_type).startswith("text/")]
+    fits = len(encoded) + sum(len(file.data or b"") for file in texts) <= limit
+    files_fit = (size := sum(len(file.data or b"") for file in files)) <= MAX_ATTACHMENT_BYTES
+    if fits and files_fit:
         return result
-    text = decode_json(encoded).encode() if isinstance(result.value, str) else encoded
+    text = value = decode_json(encoded).encode() if isinstance(result.value, str) else encoded
+    if not fits:  # a model reads those files as it reads the value
+        text += b"".join(b"\n\n" + (file.data or b"") for file in texts)
+        files = tuple(file for file in files if file not in texts)
     try:
-        whole = WholeResult(result, text)
+        whole = WholeResult(result, text, len(value))
     except OSError:  # the tool has run, so its result must still be told
         logger.exception("The whole result of %s could not be kept", result.name)
         whole = None
@@ -55,10 +60,12 @@ def cut_to_fit(result: Ok, limit: int, pager: Pager | None) -> Ok:
         shown = len(start.encode())
         advice = pager.keep(whole, shown) if pager and whole else "Ask for less at a time."
         notes += f"The tool ran, and this is only the start of its {len(text)} bytes.", advice
-    if files > MAX_ATTACHMENT_BYTES:
-        notes.append(f"The attached files have {files} bytes, which is too much to show.")
-        result = attrs.evolve(result, attachments=())
-    return attrs.evolve(result, value=f"{start}\n[{' '.join(notes)}]", whole=whole)
+    if not files_fit:
+        notes.append(f"The attached files have {size} bytes, which is too much to show.")
+        files = ()
+    return attrs.evolve(
+        result, value=f"{start}\n[{' '.join(notes)}]", attachments=files, whole=whole
+    )
 
 
 class _Spool:
@@ -97,7 +104,9 @@ class _Spool:
 class WholeResult:
     """A result that is kept on disk, so that a history stays small. Calling it gives the `Ok`."""
 
-    def __init__(self, result: Ok, text: bytes) -> None:
+    def __init__(self, result: Ok, text: bytes, value_size: int) -> None:
+        """`text` is what a model may read. It begins with the value."""
+        self._value_size = value_size
         self._is_text = isinstance(result.value, str)
         pieces = [text, *(file.data or b"" for file in result.attachments)]
         self._sizes = [*map(len, pieces)]
@@ -108,7 +117,7 @@ class WholeResult:
 
     def __call__(self) -> Ok:
         starts = itertools.accumulate(self._sizes, initial=self._start)
-        text, *contents = map(self._spool.read, starts, self._sizes)
+        text, *contents = map(self._spool.read, starts, [self._value_size, *self._sizes[1:]])
         files = zip(self._empty.attachments, contents, strict=True)
         return attrs.evolve(
             self._empty,
@@ -116,8 +125,8 @@ class WholeResult:
             attachments=[attrs.evolve(file, data=data) if data else file for file, data in files],
         )
 
-    def __reduce__(self) -> tuple[type, tuple[Ok, bytes]]:
-        return WholeResult, (self(), self.read(0, self.size))
+    def __reduce__(self) -> tuple[type, tuple[Ok, bytes, int]]:
+        return WholeResult, (self(), self.read(0, self.size), self._value_size)
 
     def read(self, offset: int, count: int) -> bytes:
         return self._spool.read(self._start + offset, min(count, self.size - offset))
