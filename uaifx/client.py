@@ -20,7 +20,8 @@ from uaifx.llm import (
     UnsupportedError,
 )
 from uaifx.llm._request import check_request
-from uaifx.providers import PROVIDERS, built_in_adapter, provider_defaults
+from uaifx.providers import PROVIDERS, built_in_adapter
+from uaifx.providers._catalog import provider_defaults
 from uaifx.wire import Adapter, Auth, Patch, Prepared, Remote, Timeouts, TurnStream
 from uaifx.wire._adapting._adapter import UnsafeAdapter
 from uaifx.wire._calls._exchange import exchange

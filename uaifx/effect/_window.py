@@ -3,14 +3,15 @@
 import math
 from collections import deque
 
-import attrs
 import trio
 
 
-@attrs.define(eq=False)
 class Use:
-    at: float
-    amount: int
+    __slots__ = ("amount", "at")
+
+    def __init__(self, at: float, amount: int) -> None:
+        self.at = at
+        self.amount = amount
 
 
 class RateWindow:

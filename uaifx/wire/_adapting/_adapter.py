@@ -130,16 +130,16 @@ class Adapter:
         if request.max_tokens is None and request.model.limits.output_tokens is not None:
             request = request.evolve(max_tokens=request.model.limits.output_tokens)
         request = run.on_value(run.active("request", request), request)
-        request = run.on_value(run.active("prompt", request), request)
-        if request.tools and (on_tools := run.active("tool-schema", request)):
-            tools = [t if t.provider else run.on_value(on_tools, t) for t in request.tools]
-            request = request.evolve(tools=tools)
+        request = run.on_prompt(request)
+        if request.tools:
+            request = run.on_tools(request, self.protocol.patches)
         _refuse_unsupported(request)
         self.protocol.validate(request)
 
         target = self.protocol.prepare(request)
         for key in dict.fromkeys((request.model.protocol, request.model.provider)):
-            target = _merged(target, request.provider_options.get(key, {}))
+            if options := request.provider_options.get(key):
+                target = _merged(target, options)
         target = run.on_json(run.active("target", request), target)
         http = HttpRequest(self.endpoint.url(request), COMMON_HEADERS, self.protocol.encode(target))
         return Prepared(

@@ -101,9 +101,9 @@ class TurnDecoding:
                 if last:
                     raise IncompleteError("The reply ended in the middle of an event.") from None
                 raise _malformed(frame) from error
-            if _bracket_count(frame[1]) > _MAX_EVENT_DEPTH and nests_too_deeply(
-                chunk, _MAX_EVENT_DEPTH
-            ):
+            # Counting brackets bounds the depth, and is far cheaper than finding it.
+            brackets = frame[1].count(b"{") + frame[1].count(b"[")
+            if brackets > _MAX_EVENT_DEPTH and nests_too_deeply(chunk, _MAX_EVENT_DEPTH):
                 raise MalformedResponseError("The server sent an event that nests too deeply.")
             if self._patches:
                 chunk = self._run.on_json(self._patches, chunk)
@@ -131,11 +131,6 @@ class TurnDecoding:
         except _WRONG_SHAPE as error:
             raise MalformedResponseError("The end of the reply breaks the protocol.") from error
         self.complete = True
-
-
-def _bracket_count(payload: bytes) -> int:
-    """A bound on the depth of JSON, and far cheaper to find."""
-    return payload.count(b"{") + payload.count(b"[")
 
 
 def _malformed(frame: Frame) -> ModelError:

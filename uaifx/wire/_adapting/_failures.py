@@ -1,6 +1,5 @@
 """Turns what a server says went wrong into a typed error. The body outranks the status."""
 
-import html
 import itertools
 import math
 import re
@@ -139,6 +138,8 @@ def parse_body(body: bytes) -> Json:
     text = text[:MAX_ERROR_BYTES]
     if not text.startswith("<"):
         return text
+    import html
+
     title = re.search(r"<title[^<>]*>([^<]+)<", text, re.IGNORECASE)
     return " ".join(html.unescape(title[1] if title else re.sub(r"<[^<>]*>", " ", text)).split())
 

@@ -1,5 +1,7 @@
 """Cuts a byte stream into frames, wherever the network happened to split it."""
 
+import functools
+import re
 import typing
 from collections.abc import Iterator
 
@@ -21,6 +23,16 @@ class Framing(typing.Protocol):
         ...
 
 
+_LONGEST_HEAD = 100
+
+
+@functools.lru_cache(maxsize=256)
+def _name_in(head: bytes) -> str | None:
+    """The event's name, if `head` is one plain line that gives it."""
+    line = re.fullmatch(rb"event: ([\w.]+)\n", head)
+    return line[1].decode() if line and len(head) < _LONGEST_HEAD else None
+
+
 class ServerSentEvents:
     """Works on bytes, since only CR and LF end a line and a character may span two reads."""
 
@@ -38,6 +50,19 @@ class ServerSentEvents:
             skip = self._after_cr and data.startswith(b"\n")
             self._after_cr = data.endswith(b"\r")
             data = data[skip:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not (self._line or self._size) and data.endswith(b"\n\n"):
+            # Nearly every read is whole events of one data line, and these need no state.
+            for at, event in enumerate(events := data[:-2].split(b"\n\n")):
+                head, _, payload = event.partition(b"data: ")
+                name = _name_in(head[:_LONGEST_HEAD]) if head else ""
+                if name is None or not payload or payload.isspace() or b"\n" in payload:
+                    data = b"\n\n".join([*events[at:], b""])
+                    break
+                if len(event) > MAX_FRAME_BYTES:
+                    check_frame_size(len(event))
+                yield name, payload
+            else:
+                return
         lines = data.split(b"\n")
         rest = lines.pop()
         if lines and self._line:

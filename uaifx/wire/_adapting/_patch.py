@@ -1,6 +1,7 @@
 """Named changes to what is sent and received. Each quirk of a provider is one of these."""
 
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
@@ -8,17 +9,23 @@ import attrs
 from uaifx.llm import (
     Json,
     JsonObject,
+    Message,
+    Model,
     ModelEvent,
     Request,
     ToolDescriptor,
     decode_json,
     encode_json,
 )
+from uaifx.llm._memo import memoized, quick_key
+
+from ._folding import folded
 
 T = TypeVar("T")
 
 Phase: TypeAlias = Literal["request", "prompt", "tool-schema", "target", "stream", "reply"]
 EventReader: TypeAlias = Callable[[list[ModelEvent]], list[ModelEvent]]
+Repair: TypeAlias = Callable[[Message, Model], Sequence[Message]]
 When: TypeAlias = Callable[[Request], bool] | None
 
 
@@ -98,21 +105,96 @@ class Patch:
         return Patch("reply", name, reason, apply, when)
 
 
+@attrs.frozen
+class MessagePatch(Patch):
+    """A prompt patch that looks at one message at a time. Made by `message_patch`."""
+
+    repair: Repair = attrs.field(kw_only=True, repr=False)
+
+
+def message_patch(name: str, *, reason: str, repair: Repair, when: When = None) -> Patch:
+    """A prompt patch that replaces each message by any number of them, once for each model."""
+
+    def apply(request: Request) -> Request:
+        model = request.model
+
+        def changes(message: Message) -> tuple[Message, ...] | None:
+            repaired = tuple(repair(message, model))
+            return None if repaired == (message,) else repaired
+
+        key = quick_key(repair, model.provider, model.protocol, model.id)
+        found = memoized(request.messages, key, changes)
+        if found.count(None) == len(found):
+            return request
+        pairs = zip(request.messages, found, strict=True)
+        return request.evolve(
+            messages=[new for old, fix in pairs for new in ((old,) if fix is None else fix)]
+        )
+
+    return MessagePatch("prompt", name, reason, apply, when, repair=repair)
+
+
+def _need_no_repair(request: Request, repairs: list[Repair]) -> bool:
+    """Most histories need none, and one look at their new messages shows it."""
+    model = request.model
+    key = quick_key(*repairs, _need_no_repair, model.provider, model.protocol, model.id)
+
+    def is_sound(message: Message) -> bool:
+        return all([*repair(message, model)] == [message] for repair in repairs)
+
+    def step(sound: bool | None, rest: tuple[Message, ...]) -> bool:
+        return sound is not False and all(memoized(rest, key, is_sound))
+
+    return folded(request.messages, (key,), step)
+
+
 class PatchRun:
     """Applies patches for one request, and traces those that changed something."""
 
-    __slots__ = ("_patches", "trace")
+    __slots__ = ("_by_phase", "trace")
 
     def __init__(self, patches: Iterable[Patch]) -> None:
-        self._patches = tuple(patches)
+        self._by_phase: defaultdict[Phase, list[Patch]] = defaultdict(list)
+        for patch in patches:
+            self._by_phase[patch.phase].append(patch)
         self.trace: dict[str, str] = {}
 
     def active(self, phase: Phase, request: Request) -> list[Patch]:
-        return [
-            patch
-            for patch in self._patches
-            if patch.phase == phase and (patch.when is None or patch.when(request))
-        ]
+        return [one for one in self._by_phase.get(phase, ()) if not one.when or one.when(request)]
+
+    def on_prompt(self, request: Request) -> Request:
+        patches = self.active("prompt", request)
+        repairs = [patch.repair for patch in patches if type(patch) is MessagePatch]
+        sound = None
+        for patch in patches:
+            if type(patch) is MessagePatch:
+                if sound is None:
+                    sound = request.messages if _need_no_repair(request, repairs) else ()
+                if request.messages is sound:
+                    continue
+            request = self.on_value([patch], request)
+        return request
+
+    def on_tools(self, request: Request, lasting: tuple[Patch, ...]) -> Request:
+        """What the `lasting` patches, which come last, make of a tool is worked out only once."""
+        patches, tools = self.active("tool-schema", request), request.tools
+        ids = set(map(id, lasting))
+        if first := [patch for patch in patches if id(patch) not in ids]:
+            tools = tuple(tool if tool.provider else self.on_value(first, tool) for tool in tools)
+        last = patches[len(first) :]
+
+        def changes(tool: ToolDescriptor) -> tuple[ToolDescriptor, dict[str, str]] | None:
+            run = PatchRun(())
+            patched = tool if tool.provider else run.on_value(last, tool)
+            return (patched, run.trace) if run.trace else None
+
+        if last and any(
+            found := memoized(tools, quick_key(*[(one.name, one.apply) for one in last]), changes)
+        ):
+            tools = tuple(fix[0] if fix else old for old, fix in zip(tools, found, strict=True))
+            for _, trace in filter(None, found):
+                self.trace |= trace
+        return request if tools is request.tools else request.evolve(tools=tools)
 
     def on_value(self, patches: Iterable[Patch], value: T) -> T:
         """For immutable values."""

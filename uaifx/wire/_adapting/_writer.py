@@ -26,9 +26,9 @@ from uaifx.llm import (
     Usage,
     decode_json,
 )
-from uaifx.llm._json import nests_too_deeply
+from uaifx.llm._json import MAX_DEPTH, nests_too_deeply
 
-from .._limits import MAX_TURN_PARTS, check_values
+from .._limits import MAX_REPLY_BYTES, MAX_TURN_PARTS, check_values
 
 D = TypeVar("D", bound="Draft")
 
@@ -50,7 +50,14 @@ class Draft:
 
     @property
     def written(self) -> str:
-        return "".join(self._pieces)
+        text = "".join(self._pieces)
+        if len(self._pieces) > 1:
+            self._pieces = [text]
+        # A server can make a decoder look at a long part again for each of many small events.
+        self._turn._reread += len(text)
+        if self._turn._reread > MAX_REPLY_BYTES:
+            raise MalformedResponseError("The reply goes back over its own text too often.")
+        return text
 
     def write(self, piece: str) -> None:
         """Add to the text, and emit a delta. Half of a surrogate pair waits for the other."""
@@ -153,7 +160,8 @@ def _parse_arguments(text: str) -> JsonObject | str:
         return text
     if value is None:
         return {}
-    return value if isinstance(value, dict) and not nests_too_deeply(value) else text
+    too_deep = len(text) > 2 * MAX_DEPTH and nests_too_deeply(value)
+    return value if isinstance(value, dict) and not too_deep else text
 
 
 class TurnWriter:
@@ -165,6 +173,7 @@ class TurnWriter:
         "_call_ids",
         "_parts",
         "_position",
+        "_reread",
         "cache_write_1h_tokens",
         "events",
         "model",
@@ -177,6 +186,7 @@ class TurnWriter:
         self._position = len(request.messages)
         self._parts: list[Draft | Part] = []
         self._by_key: dict[tuple[type, Hashable], Draft] = {}
+        self._reread = 0
         self._call_ids: set[str] = set()
 
     def text(self, key: Hashable = None) -> TextDraft:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Self, final
 
-import attrs
 import trio
 
 from uaifx.llm import ModelEvent, Request, Turn
@@ -43,14 +42,16 @@ class TurnStream(RelayedTurn):
         return await anext(aiter(self))
 
 
-@attrs.frozen
 class TurnSender:
     """What the turns of one client share."""
 
-    retrier: Retrier
-    restart: bool
-    slots: trio.Semaphore | None
-    in_flight: InFlight
+    def __init__(
+        self, retrier: Retrier, restart: bool, slots: trio.Semaphore | None, in_flight: InFlight
+    ) -> None:
+        self.retrier = retrier
+        self.restart = restart
+        self.slots = slots
+        self.in_flight = in_flight
 
     async def answer(self, request: Request, send: SendOnce, relay: Relay) -> Turn:
         attempt = functools.partial(self._attempt, request, send, relay)
