@@ -26,6 +26,7 @@ LEAVES = st.sampled_from(
         ({"type": "string", "pattern": r"^(?!\.)\w+$"}, "word"),
         ({"type": ["integer", "null"], "exclusiveMinimum": 0, "default": None}, 3),
         ({"type": "number", "multipleOf": 0.5, "x-unit": "m", "$comment": "Half steps."}, 1.5),
+        ({"type": "string", "pattern": r"\d", "maxLength": 65536}, "a1"),
         ({"type": "boolean"}, False),
         ({"const": {"$ref": "#/data"}}, {"$ref": "#/data"}),
         ({"enum": ["a", 1, None, [True]]}, 1),

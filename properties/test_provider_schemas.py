@@ -16,7 +16,8 @@ from tests.support.servers import MemoryServer
 from uaifx import Client, Request, ToolCallDelta, ToolDescriptor, model, tool_result
 
 KIMI = native.Protocol("groq:moonshotai/kimi-k2", "openai_chat", native.chat)
-PROVIDERS = [*native.PROTOCOLS.values(), KIMI]
+LLAMA_CPP = native.Protocol("openai-chat:qwen3.gguf", "openai_chat", native.chat)
+PROVIDERS = [*native.PROTOCOLS.values(), KIMI, LLAMA_CPP]
 KEYWORDS = st.sampled_from(
     [
         *("type", "properties", "required", "items", "prefixItems", "anyOf", "allOf", "not"),

@@ -1,4 +1,5 @@
-"""The tools of GitHub's, Notion's and Playwright's MCP servers, before every provider's judge."""
+"""The tools of GitHub's, Notion's and Playwright's MCP servers, before every provider's judge,
+and odd schemas before llama.cpp itself."""
 
 import importlib
 import os
@@ -8,7 +9,7 @@ import attrs
 import pytest
 
 from properties.test_provider_schemas import PROVIDERS
-from uaifx import Client, Request, model
+from uaifx import Client, InvalidRequestError, Request, ToolDescriptor, model
 from uaifx.integrations.mcp import StdioServer, open_server
 
 pytestmark = pytest.mark.real_server
@@ -38,3 +39,17 @@ async def test_every_provider_takes_all_the_tools(path):
             judge(prepared.target, prepared.url)
             for given, sent in zip(listed, prepared.request.tools, strict=True):
                 assert len(sent.parameters["properties"]) >= len(given.parameters["properties"])
+
+
+@pytest.mark.parametrize("provider", ["openai-compatible", "responses-compatible", "anthropic"])
+async def test_llama_cpp_compiles_what_it_is_sent(llama_server, provider):
+    properties = {"word": {"type": "string", "pattern": "^a"}, "again": {"$ref": "#"}}
+    tool = ToolDescriptor("odd", "", {"type": "object", "properties": properties})
+    served = model(f"{provider}:smollm2", base_url=llama_server, api_key="unused")
+    request = Request(served, prompt="Hi", tools=[tool], max_tokens=1)
+
+    async with Client(without_patches=["tool-schema.llama-cpp.grammar"]) as client:
+        with pytest.raises(InvalidRequestError, match="JSON schema conversion failed"):
+            await client.generate(request)
+    async with Client() as client:
+        assert (await client.generate(request)).usage.output_tokens == 1

@@ -31,7 +31,7 @@ from uaifx.wire import Patch
 
 Reader: TypeAlias = Callable[[list[ModelEvent]], list[ModelEvent]]
 
-_WELL_SERVED = re.compile(r"gpt-\d|^o\d|claude|gemini", re.IGNORECASE)
+_CLOSED_MODELS = re.compile(r"gpt-\d|^o\d|claude|gemini", re.IGNORECASE)
 # A template may have opened the thought already, and then the model only closes it.
 _THINK_TAGS = {
     "<think>": "</think>",
@@ -50,8 +50,9 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
 
 
-def _may_be_sloppy(request: Request) -> bool:
-    return _WELL_SERVED.search(request.model.id) is None
+def is_open_model(request: Request) -> bool:
+    """Whether anyone may be serving it, and not only its maker."""
+    return _CLOSED_MODELS.search(request.model.id) is None
 
 
 def with_final_parts(events: list[ModelEvent], change: Callable[[Part], Part]) -> list[ModelEvent]:
@@ -234,12 +235,12 @@ SLOPPY_REPLIES = (
         "think-tags",
         reason="A server without a reasoning parser leaves the model's thinking in its text.",
         apply=_ThinkSplitter,
-        when=_may_be_sloppy,
+        when=is_open_model,
     ),
     Patch.reply(
         "sloppy-calls",
         reason="A server may leave the model's own wrapping on a call's name or arguments.",
         apply=_mend_calls,
-        when=lambda request: bool(request.tools) and _may_be_sloppy(request),
+        when=lambda request: bool(request.tools) and is_open_model(request),
     ),
 )

@@ -22,6 +22,8 @@ def judge(target, url):
         schemas.openai_tool(function)
         if "claude" in target["model"]:
             schemas.claude_tool(function["parameters"])
+        if target["model"].endswith(".gguf"):
+            schemas.llama_cpp_tool(function["parameters"])
         if "kimi" in target["model"]:
             schemas.moonshot_tool(function["parameters"])
         if is_openai and target["model"].startswith(("gpt-5.6", "gpt-6")):

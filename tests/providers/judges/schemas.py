@@ -84,6 +84,14 @@ def moonshot_tool(schema):
         assert "prefixItems" not in node
 
 
+def llama_cpp_tool(schema):
+    for node in nodes(schema):
+        assert node.get("$ref") != "#", "Unsupported ref"
+        assert re.fullmatch(r"\^.*\$", node.get("pattern", "^$")), "Pattern must start with '^'"
+        assert not re.search(r"\\[dws/-]", node.get("pattern", "")), "unknown escape"
+        assert "$ref" not in str([node.get("const"), node.get("default")]), "Error resolving ref"
+
+
 def claude_tool(schema):
     any_tool(schema)
     for name in schema.get("properties", ()):

@@ -24,6 +24,7 @@ from .._hosted import hosted_pairs
 from .._ordering import LATER_SYSTEM, LEADING_SYSTEM, USER_FIRST, USER_LAST
 from .._repairs import ASSISTANT_MEDIA, DATA_URLS, FOREIGN_PARTS, MALFORMED_CALLS, latest_variant
 from .._replies import SLOPPY_REPLIES
+from .._schemas.grammars import GRAMMARS
 from .._schemas.strict import closed_tools
 from .._schemas.tools import PORTABLE_SCHEMAS, parameter_names
 from .._thinking import (
@@ -159,6 +160,7 @@ PATCHES = (
     THINKING_MID_LOOP,
     auto_cache(lambda request: claude(request.model.id) is not None),
     PORTABLE_SCHEMAS,
+    *GRAMMARS,
     *closed_tools("anthropic", has_schema_mode),
     *SLOPPY_REPLIES,
     *parameter_names(),

@@ -26,6 +26,7 @@ from .._repairs import (
     user_after_results,
 )
 from .._replies import SLOPPY_REPLIES
+from .._schemas.grammars import GRAMMARS
 from .._schemas.normal import described, normal_form, rewritten
 from .._schemas.strict import STRICT_TOOLS
 from .._schemas.tools import PORTABLE_SCHEMAS, PROPERTIES, parameter_names, tool_patch
@@ -115,6 +116,7 @@ _SHARED = (
     RESULT_ATTACHMENTS,
     TEXT_DOCUMENTS,
     PORTABLE_SCHEMAS,
+    *GRAMMARS,
     STRICT_TOOLS,
     PROPERTIES,
     *SLOPPY_REPLIES,

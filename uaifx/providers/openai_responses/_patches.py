@@ -33,6 +33,7 @@ from .._repairs import (
     part_patch,
 )
 from .._replies import SLOPPY_REPLIES
+from .._schemas.grammars import GRAMMARS
 from .._schemas.strict import STRICT_TOOLS
 from .._schemas.tools import PORTABLE_SCHEMAS, PROPERTIES
 
@@ -122,6 +123,7 @@ PATCHES = (
     TEXT_DOCUMENTS,
     CACHE_KEY,
     PORTABLE_SCHEMAS,
+    *GRAMMARS,
     STRICT_TOOLS,
     PROPERTIES,
     *SLOPPY_REPLIES,
