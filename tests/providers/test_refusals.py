@@ -90,6 +90,15 @@ def test_references_that_double_or_go_round_are_not_expanded(name):
         assert len(json.dumps(prepare(name, tools=[tool]).target)) < 2 * len(json.dumps(schema))
 
 
+@pytest.mark.parametrize("name", [CLAUDE, "groq:kimi-k2"])
+def test_descriptions_within_descriptions_stay_small(name):
+    schema = TEXT
+    for _ in range(20):
+        schema = {"type": "string", "anyOf": [{"not": schema}], "not": NUMBER}
+    tool = ToolDescriptor("t", "", record(x=schema), strict=True)
+    assert len(json.dumps(prepare(name, tools=[tool]).target)) < 20_000
+
+
 async def test_a_parameter_is_renamed_there_and_back():
     tool = ToolDescriptor(
         "list", "", record(["page[size]"], **{"page[size]": NUMBER}, page_size=TEXT)

@@ -4,6 +4,7 @@ Anything else is left as it came, so that the model can be told what to correct.
 becomes a call.
 """
 
+import functools
 import re
 from collections.abc import Callable
 from typing import TypeAlias
@@ -28,6 +29,7 @@ from uaifx.llm import (
 )
 from uaifx.llm._json import nests_too_deeply
 from uaifx.wire import Patch
+from uaifx.wire._limits import has_too_many_values
 
 Reader: TypeAlias = Callable[[list[ModelEvent]], list[ModelEvent]]
 
@@ -47,6 +49,7 @@ _CALLED_AS = re.compile(
 _OPENINGS = re.compile(r"\s*(?:```(?:json)?\s*)?(?:\{\}\s*(?=\{))*", re.IGNORECASE)
 _ENDINGS = ("```", "</tool_call>", "<|call|>", "<|im_end|>", "<|eot_id|>", "<|tool_call_end|>")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_MAX_QUOTES = 20_000
 _ESCAPES = {code: f"\\u{code:04x}" for code in range(32)}
 
 
@@ -187,6 +190,8 @@ class _ThinkSplitter:
 
 def _arguments_in(text: str) -> JsonObject | None:
     """The object that `text` holds once its wrapping is off and its line breaks are escaped."""
+    if text.count('"') > _MAX_QUOTES or has_too_many_values(text):
+        return None
     text = text[opening.end() :].rstrip() if (opening := _OPENINGS.match(text)) else text
     for ending in _ENDINGS:
         text = text.removesuffix(ending).rstrip()
@@ -200,12 +205,12 @@ def _arguments_in(text: str) -> JsonObject | None:
     return value if isinstance(value, dict) and not nests_too_deeply(value) else None
 
 
-def _mended_call(part: Part, offered: tuple[ToolDescriptor, ...]) -> Part:
+def _mended_call(part: Part, offered: dict[str, ToolDescriptor]) -> Part:
     if not isinstance(part, ToolCall):
         return part
     name, input = part.name, part.input
-    if (tool := _named(name, offered)) is None and (bare := _CALLED_AS.fullmatch(name)):
-        tool = _named(bare[1], offered)
+    if (tool := offered.get(name)) is None and (bare := _CALLED_AS.fullmatch(name)):
+        tool = offered.get(bare[1])
     if tool is None:
         return part
     if isinstance(input, str) and (arguments := _arguments_in(input)) is not None:
@@ -222,12 +227,10 @@ def _mended_call(part: Part, offered: tuple[ToolDescriptor, ...]) -> Part:
     return attrs.evolve(part, name=tool.name, input=input)
 
 
-def _named(name: str, tools: tuple[ToolDescriptor, ...]) -> ToolDescriptor | None:
-    return next((tool for tool in tools if tool.name == name and not tool.provider), None)
-
-
 def _mend_calls(request: Request) -> Reader:
-    return lambda events: with_final_parts(events, lambda p: _mended_call(p, request.tools))
+    offered = {tool.name: tool for tool in request.tools if not tool.provider}
+    mend = functools.partial(_mended_call, offered=offered)
+    return lambda events: with_final_parts(events, mend)
 
 
 SLOPPY_REPLIES = (

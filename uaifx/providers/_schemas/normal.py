@@ -9,6 +9,7 @@ In the normal form:
 - A keyword whose value has the wrong shape is gone.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -31,6 +32,7 @@ _MANY_SCHEMAS = frozenset([*UNIONS, "allOf", "prefixItems"])
 _NAMED_SCHEMAS = frozenset(["properties", "patternProperties", "dependentSchemas", "$defs"])
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
+_MAX_DESCRIBED = 4000
 _DRAFTS = {"draft-04": "DRAFT4", "draft-06": "DRAFT6", "draft-07": "DRAFT7", "2019": "DRAFT201909"}
 # Lookaround, named groups, back references and Unicode properties.
 _UNPORTABLE_PATTERN = re.compile(r"\(\?(?:[=!<]|P[<=])|\\[1-9kpP]")
@@ -152,6 +154,8 @@ class _Normaliser:
         from referencing.exceptions import NoSuchResource, Unresolvable
 
         try:
+            if any(itertools.islice(resolver.dynamic_scope(), MAX_DEPTH, None)):
+                return {}  # a dynamic anchor is looked for in every resource on the way here
             target = resolver.lookup(address)
         except (Unresolvable, NoSuchResource, AttributeError, TypeError, ValueError):
             return {}
@@ -245,7 +249,10 @@ def described(node: JsonObject, keywords: Iterable[str]) -> JsonObject:
     if not (moved := {keyword: node[keyword] for keyword in keywords if keyword in node}):
         return node
     kept = {keyword: value for keyword, value in node.items() if keyword not in moved}
-    return kept | {"description": f"{node.get('description', '')}\n\n{json_text(moved)}".lstrip()}
+    # A description within a description has its escapes doubled, which must not go on and on.
+    text = json_text(moved)
+    text = text if len(text) <= _MAX_DESCRIBED else text[:_MAX_DESCRIBED] + "..."
+    return kept | {"description": f"{node.get('description', '')}\n\n{text}".lstrip()}
 
 
 def rewritten(schema: Json, rewrite: Callable[[JsonObject], JsonObject]) -> Json:
