@@ -26,10 +26,11 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Generic, Self, final
+from itertools import islice
+from typing import Generic, Self, TypeAlias, final
 
 import trio
-from trio.lowlevel import Abort, ParkingLot, Task
+from trio.lowlevel import Abort, Task
 from typing_extensions import TypeVar
 
 from ._nursery import open_plain_nursery
@@ -41,6 +42,28 @@ A = TypeVar("A")
 S = TypeVar("S")
 
 CAPACITY = 64
+
+
+# Tasks in the order in which they began to wait. One waits for every token, and this costs a
+# third as much as a `ParkingLot`.
+_Sleepers: TypeAlias = dict[Task, None]
+
+
+@trio.lowlevel.enable_ki_protection
+async def _sleep(among: _Sleepers) -> None:
+    def abort(_: object) -> Abort:
+        del among[task]
+        return Abort.SUCCEEDED
+
+    among[task := trio.lowlevel.current_task()] = None
+    await trio.lowlevel.wait_task_rescheduled(abort)
+
+
+@trio.lowlevel.enable_ki_protection
+def _wake(sleepers: _Sleepers, most: int | None = None) -> None:
+    for task in [*islice(sleepers, most)]:
+        del sleepers[task]
+        trio.lowlevel.reschedule(task)
 
 
 class Events(ABC, Generic[Out, State]):
@@ -68,23 +91,13 @@ class Events(ABC, Generic[Out, State]):
 class Emit(Generic[In]):
     """A producer's end of a stream. Any number of tasks may use it at once."""
 
-    __slots__ = (
-        "_buffer",
-        "_closed",
-        "_for_demand",
-        "_for_room",
-        "_producers_wait",
-        "_readers",
-        "_runs_ahead",
-    )
+    __slots__ = ("_buffer", "_closed", "_for_demand", "_for_room", "_readers", "_runs_ahead")
 
     def __init__(self) -> None:
         self._buffer: deque[In] = deque()
-        self._for_demand = ParkingLot()
-        self._for_room = ParkingLot()
-        self._producers_wait = False
-        # Not a parking lot: this wait happens for every token, and a list costs a third as much.
-        self._readers: list[Task] = []
+        self._for_demand: _Sleepers = {}
+        self._for_room: _Sleepers = {}
+        self._readers: _Sleepers = {}
         self._closed = False
         self._runs_ahead = False
 
@@ -94,9 +107,11 @@ class Emit(Generic[In]):
         Cancelling the wait does not take the event back. Once the reader has left, events are
         dropped, so shielded cleanup may emit without hanging.
         """
-        await self._room()
+        if len(self._buffer) >= CAPACITY:
+            await self._room()
         self._buffer.append(event)
-        self._wake_readers()
+        if self._readers:
+            _wake(self._readers)
         await self._wait(self._for_demand)
 
     async def buffered(self, event: In) -> None:
@@ -114,30 +129,20 @@ class Emit(Generic[In]):
         """Queue `events` at once. If that fills the queue, the caller must await `_room` next."""
         self._runs_ahead = True
         self._buffer.extend(events)
-        self._wake_readers()
+        if self._readers:
+            _wake(self._readers)
         return len(self._buffer) >= CAPACITY
 
     async def _room(self) -> None:
         while len(self._buffer) >= CAPACITY:
             await self._wait(self._for_room)
 
-    async def _wait(self, lot: ParkingLot) -> None:
+    async def _wait(self, among: _Sleepers) -> None:
         if not self._closed:
-            self._producers_wait = True
-            await lot.park()
+            await _sleep(among)
         if self._closed:
             self._buffer.clear()
             await trio.lowlevel.checkpoint()
-
-    @trio.lowlevel.enable_ki_protection
-    def _wake_readers(self) -> None:
-        while self._readers:
-            trio.lowlevel.reschedule(self._readers.pop())
-
-    def _wake_producers(self) -> None:
-        self._for_demand.unpark_all()
-        self._for_room.unpark(count=CAPACITY)
-        self._producers_wait = bool(self._for_room)
 
 
 class _Reader(Events[A, S]):
@@ -158,7 +163,6 @@ class _Reader(Events[A, S]):
     def state(self) -> S:
         return self._state
 
-    @trio.lowlevel.enable_ki_protection
     async def __anext__(self) -> A:
         emit = self._emit
         if emit._buffer:
@@ -177,16 +181,12 @@ class _Reader(Events[A, S]):
             if self._produce is not None:
                 self._nursery.start_soon(self._run, self._produce, name=self._produce)
                 self._produce = None
-            if emit._producers_wait:
-                emit._wake_producers()
+            if emit._for_demand:
+                _wake(emit._for_demand)
+            if emit._for_room:
+                _wake(emit._for_room, CAPACITY)
             self._streak = 0
-            emit._readers.append(task := trio.lowlevel.current_task())
-
-            def abort(_: object, task: Task = task) -> Abort:
-                emit._readers.remove(task)
-                return Abort.SUCCEEDED
-
-            await trio.lowlevel.wait_task_rescheduled(abort)
+            await _sleep(emit._readers)
         return emit._buffer.popleft()
 
     async def _run(self, produce: Callable[[Emit[A]], Awaitable[None]]) -> None:
@@ -209,7 +209,7 @@ class _Reader(Events[A, S]):
     def _finish(self, end: Exception) -> None:
         if not self._emit._closed:
             self._end = end
-            self._emit._wake_readers()
+            _wake(self._emit._readers)
 
     def raise_unread_failure(self) -> None:
         # One that runs ahead may have failed at a point that the reader never asked for.
@@ -223,9 +223,8 @@ class _Reader(Events[A, S]):
         emit._buffer.clear()
         self._end = self._produce = None
         self._nursery.cancel_scope.cancel()
-        emit._wake_readers()
-        while emit._producers_wait:
-            emit._wake_producers()
+        for sleepers in (emit._readers, emit._for_demand, emit._for_room):
+            _wake(sleepers)
 
 
 @asynccontextmanager
