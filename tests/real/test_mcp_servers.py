@@ -2,21 +2,28 @@
 
 import json
 import os
+import socket
+import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 
-from tests.integrations.mcp.support import call, load, mypy_errors
-from uaifx import Env, Image
+from tests.integrations.mcp.support import SERVERS, call, load, mypy_errors
+from tests.support.runs import results, run_agent
+from uaifx import Env, Image, Request, open_questions, tool_call
 from uaifx.integrations.mcp import (
+    HttpServer,
     McpProgress,
     StdioServer,
+    connect,
     generate_client,
     open_server,
     open_servers,
     read_config,
 )
+from uaifx.testing import ScriptedModel
 from uaifx.tools.commands import ToolRuntimeError
 
 pytestmark = pytest.mark.real_server
@@ -61,6 +68,47 @@ async def test_everything(programs):
             await toolkit.call(Env.empty(), slow, {"duration": 1, "steps": 10}, on_progress=cancel)
         assert scope.cancelled_caught
         assert "3" in (await call(toolkit, "get-sum", a=1, b=2)).value
+
+
+async def test_everythings_questions_resources_and_prompts(programs):
+    async with connect({"": StdioServer(programs / "mcp-server-everything")}) as connections:
+        toolkit = await connections.toolkit()
+        model = ScriptedModel([tool_call("1", "trigger-elicitation-request", {})], "Done.")
+        state, _ = await run_agent(model, toolkit)
+        answer = open_questions(state.history)[0].answer({"name": "Ann"})
+        request = Request(model.model, messages=state.history)
+        state, _ = await run_agent(model, toolkit, request=request, answers=[answer])
+        assert "Name: Ann" in results(state.history)["1"]
+
+        first, *_, template = await connections.resources("")
+        [part] = await connections.read_resource("", first.uri)
+        assert (part.text[:1], template.is_template) == ("#", True)
+        assert "args-prompt" in [prompt.name for prompt in await connections.prompts("")]
+        [message] = await connections.read_prompt("", "args-prompt", {"city": "Oslo"})
+        assert "Oslo" in message.text
+
+
+async def test_everything_over_http_is_killed_and_comes_back(programs, nursery):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = ["node", "-r", SERVERS / "loopback.cjs", programs / "mcp-server-everything"]
+
+    async def start():
+        options = {"env": os.environ | {"PORT": str(port)}, "check": False}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
+        run = partial(trio.run_process, [*command, "streamableHttp"], **options, **quiet)
+        process = await nursery.start(run)
+        async for said in process.stderr:
+            if b"listening" in said:
+                break
+        return process
+
+    first = await start()
+    async with open_server(HttpServer(f"http://127.0.0.1:{port}/mcp")) as toolkit:
+        first.kill()
+        await first.wait()
+        nursery.start_soon(start)
+        assert (await call(toolkit, "echo", message="hi")).value == "Echo: hi"
 
 
 async def test_filesystem_from_a_file(programs, tmp_path):

@@ -1,13 +1,15 @@
 """A server's questions, asked live or after the run has suspended."""
 
+import json
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 import trio
 
 pytest.importorskip("mcp")
 
-from tests.integrations.mcp.support import call, official, scripted
+from tests.integrations.mcp.support import SERVERS, call, official, scripted
 from tests.support.runs import ask, results, run_agent
 from uaifx import (
     Env,
@@ -177,3 +179,20 @@ async def test_other_kinds_of_question(question, told):
     async with open_server(scripted()) as toolkit, person(agree) as approver:
         env = Env.empty().with_policy(approver)
         assert told in (await toolkit.call(env, "ask", {"question": question})).value
+
+
+async def test_a_call_that_version_1_suspended_is_resumed():
+    history = load_history((SERVERS.parent / "suspended_v1.json").read_bytes())
+    [question] = open_questions(history)
+    async with open_server(scripted(modern=True)) as toolkit:
+        state = await resume(toolkit, SimpleNamespace(history=history), question.deny())
+    assert json.loads(results(state.history)["1"]) == {
+        "a": {"action": "accept", "content": {"urgent": False, "to": "Ann"}},
+        "b": {"action": "decline"},
+    }
+
+
+async def test_a_server_that_asks_without_end():
+    async with open_server(scripted(modern=True)) as toolkit:
+        failure = await call(toolkit, "rounds", rounds=1000, question=form("Again?"))
+    assert "asked more than 100 questions" in failure.reason

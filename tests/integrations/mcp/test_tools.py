@@ -2,13 +2,14 @@
 
 import base64
 import functools
+import json
 
 import pytest
 
 pytest.importorskip("mcp")
 
 from tests.integrations.mcp.support import call, listing, scripted
-from uaifx import Document, Image
+from uaifx import Document, Env, Image, ToolCall
 from uaifx.integrations.mcp import open_server, open_servers
 
 
@@ -179,7 +180,7 @@ async def test_a_tool_that_is_too_large_or_deep_is_skipped_alone(monkeypatch):
         assert [*toolkit] == ["fine"]
     assert [one.reason for one in skipped] == [
         "its schema is nested too deeply",
-        "its definition is over 4 KiB",
+        "its definition is over 4 KiB or 10000 values",
     ]
 
 
@@ -190,3 +191,27 @@ async def test_a_result_that_is_too_deep_or_has_too_many_parts():
     async with open_server(scripted()) as toolkit:
         many = await call(toolkit, "reply", result={"content": [text("")] * 10_001})
         assert "more than 10000 parts" in many.reason
+
+
+async def test_a_result_with_too_many_values_to_parse_is_kept_as_text():
+    async with open_server(scripted()) as toolkit:
+        pid = await call(toolkit, "pid")
+        text = (await call(toolkit, "rows", count=500_000)).value
+        assert json.loads(text)["structuredContent"] == {"rows": [0] * 500_000}
+        assert (await call(toolkit, "pid")).value == pid.value
+    async with open_server(
+        listing({"name": "rows", "outputSchema": {"type": "object"}})
+    ) as toolkit:
+        assert 'It starts: {"content"' in (await call(toolkit, "rows", count=500_000)).reason
+
+
+@pytest.mark.parametrize("more", [{}, {"structuredContent": {"n": 1}}], ids=["text", "remarks"])
+async def test_a_large_result_is_cut_for_the_model_and_whole_for_the_caller(more):
+    long = "".join(f"line {number}\n" for number in range(50_000))
+    wanted = ToolCall("1", "reply", {"result": {"content": [text(long)], **more}})
+    async with open_server(scripted()) as toolkit:
+        [result] = await toolkit.run([wanted]).drain().run(Env.empty())
+    assert "line 100\n" in result.value
+    assert (len(result.value) < 2**15, result.attachments) == (True, ())
+    whole = result.whole()
+    assert (whole.attachments[0].data.decode() if more else whole.value) == long

@@ -4,11 +4,10 @@ Importing and serving need the `mcp` extra; importing this package does not.
 """
 
 from ._config import read_config
-from ._generate import generate_client
+from ._generate import Reply, TypedClient, generate_client
 from ._open import Connections, connect, login, logout, open_server, open_servers
 from ._serve import asgi_app, serve_stdio
 from ._servers import HttpServer, OAuth, Server, StdioServer
-from ._typed_client import Reply, TypedClient
 from ._types import McpError, McpProgress, Prompt, Resource, SkippedTool
 
 __all__ = [

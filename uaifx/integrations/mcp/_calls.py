@@ -22,13 +22,14 @@ from ._connection import Connection
 from ._content import from_mcp
 from ._exchange import NO_ANSWER, Elicitation, Exchange
 from ._messages import RequestFailed
-from ._schemas import arguments_schema
+from ._schemas import arguments_schema, is_larger
 from ._session import Session
 from ._types import McpProgress
 
 MAX_QUESTIONS = 100
 """In one call. A round in which the server asks nothing counts as one."""
 MAX_QUESTION_BYTES = 64 * 2**10
+MAX_QUESTION_VALUES = 2000
 MAX_STATE_BYTES = 2**20
 
 _EMPTY_ROUND_PAUSE = 0.25
@@ -38,9 +39,10 @@ _Reply: TypeAlias = types.CallToolResult | types.InputRequiredResult
 
 
 class RemoteCall:
-    def __init__(self, connection: Connection, ctx: ToolContext) -> None:
+    def __init__(self, connection: Connection, ctx: ToolContext, *, is_typed: bool) -> None:
         self._connection = connection
         self._ctx = ctx
+        self._is_typed = is_typed
         self._state: JsonObject = {"version": _STATE_VERSION, "asked": 0}
         """What resuming needs. It is part of the history format."""
         self._answers: tuple[Answer, ...] = ()
@@ -52,6 +54,8 @@ class RemoteCall:
     ) -> ToolResult:
         """`objection` is asked before each request. If this is cancelled, the server is told."""
         connection, state = self._connection, self._state
+        if state["version"] != _STATE_VERSION:
+            return Failure("interrupted", "A later release of uaifx suspended this call.")
 
         async def request(session: Session) -> _Reply | Failure:
             return objection() or await self._follow(
@@ -76,11 +80,9 @@ class RemoteCall:
                     await self._begin_round(reply)
                 reply = await self._answer_round() or await connection.use(request)
         except RequestFailed as failure:
-            return self._failure(failure)
-        if isinstance(reply, Failure):
-            return reply
-        result = from_mcp(reply, self._ctx.tool.max_output_bytes)
-        if isinstance(result, Failure):
+            reply = self._failure(failure)
+        result = reply if isinstance(reply, Failure) else from_mcp(reply)
+        if isinstance(result, Failure) and result.kind != "pending":
             return Failure(result.kind, connection.secrets.hide(result.reason))
         return result
 
@@ -92,8 +94,7 @@ class RemoteCall:
             outcome = _pages_to_visit(failure.error)
         elif failure.arrived or self._state["asked"]:
             outcome = "The call may have taken effect."
-        reason = self._connection.secrets.hide(str(self._connection.error(failure, outcome)))
-        return Failure("execution_error", reason)
+        return Failure("execution_error", str(self._connection.error(failure, outcome)))
 
     async def _follow(self, exchange: Exchange[Any], session: Session | None) -> _Reply | Failure:
         """Pass on progress and questions until the request is answered or the run suspends."""
@@ -109,6 +110,8 @@ class RemoteCall:
             if session and exchange.failure and exchange.failure.code == types.HEADER_MISMATCH:
                 session.note_tools_changed()
             reply: _Reply = exchange.outcome()
+            if exchange.is_unparsed and self._is_typed and isinstance(reply, types.CallToolResult):
+                return _unchecked(reply)
             return reply
         finally:
             if not is_parked:
@@ -195,11 +198,18 @@ class RemoteCall:
             raise RequestFailed(f"asked more than {MAX_QUESTIONS} questions", arrived=True)
 
 
+def _unchecked(reply: types.CallToolResult) -> Failure:
+    """Text must not pass for a value of the tool's output schema."""
+    text = "".join(block.text for block in reply.content if isinstance(block, types.TextContent))
+    reason = f"The tool ran, but its result of {len(text)} characters has too many values to check."
+    return Failure("output_validation_error", f"{reason} Ask for less. It starts: {text}")
+
+
 def _read_question(params: Json) -> tuple[JsonObject, JsonObject | None, JsonObject]:
     """What to show, the schema of the answer unless it is only yes or no, and the defaults."""
-    if nests_too_deeply(params, 16) or len(encode_json(params)) > MAX_QUESTION_BYTES:
-        problem = f"asked a question that is too deep, or over {MAX_QUESTION_BYTES >> 10} KiB"
-        raise RequestFailed(problem, arrived=True)
+    if nests_too_deeply(params, 16) or is_larger(params, MAX_QUESTION_BYTES, MAX_QUESTION_VALUES):
+        limits = f"{MAX_QUESTION_BYTES >> 10} KiB or {MAX_QUESTION_VALUES} values"
+        raise RequestFailed(f"asked a question that is too deep, or over {limits}", arrived=True)
     try:
         match params:
             case {"mode": "url", "message": str(message), "url": str(url)} if _is_page(url):

@@ -94,9 +94,13 @@ def _parse(path: str | os.PathLike[str]) -> Json:
         if len(data) > MAX_CONFIG_BYTES:
             raise McpError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB.")
         text = data.decode(json.detect_encoding(data))
+        if not text.strip():
+            raise McpError("it is empty.")
         text = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
         # Numbers stay as they were typed, since they can only become arguments or variables.
-        return json.loads(text, object_pairs_hook=_object, parse_int=str, parse_float=str)
+        return json.loads(
+            text, object_pairs_hook=_object, parse_int=str, parse_float=str, parse_constant=str
+        )
     except OSError as error:
         raise McpError(f"it cannot be read ({error.strerror}).") from None
     except UnicodeDecodeError:
@@ -160,7 +164,7 @@ def _server(entry: JsonObject, variables: Mapping[str, str]) -> Server:
     if not isinstance(args := entry.get("args") or [], list):
         raise McpError('"args" must be a list with one string for each argument.')
     return StdioServer(
-        os.path.expanduser(text(entry.get("command"), '"command"')),
+        os.path.expanduser(text(entry.get("command"), '"command"').strip()),
         [text(arg, 'each of "args"') for arg in args],
         table("env"),
         os.path.expanduser(text(entry["cwd"], '"cwd"')) if entry.get("cwd") else None,

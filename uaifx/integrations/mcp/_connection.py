@@ -64,7 +64,7 @@ class Connection:
         """Replaced, never changed, and only when the server lists something else."""
         self.tools_by_name: dict[str, ListedTool] = {}
         self._nursery = nursery
-        self._start_timeout = start_timeout
+        self.start_timeout = start_timeout
         self._session: Session | None = None
         self._sessions: set[Session] = set()
         self._is_listed = False
@@ -100,7 +100,7 @@ class Connection:
 
         Raises `RequestFailed`.
         """
-        give_up = trio.current_time() + self._start_timeout
+        give_up = trio.current_time() + self.start_timeout
         delays = itertools.chain([0.0], _BACKOFF)
         while True:
             try:
@@ -189,12 +189,12 @@ class Connection:
         self._nursery.start_soon(self._run_session, session)
         may_log_in = isinstance(self.server, HttpServer) and self.server.oauth.open_url
         try:
-            with trio.move_on_after(self._start_timeout + (LOGIN_TIMEOUT if may_log_in else 0)):
+            with trio.move_on_after(self.start_timeout + (LOGIN_TIMEOUT if may_log_in else 0)):
                 await session.opened.wait()
                 await self._list_tools(session)
                 self._is_listed = True
                 return
-            silence = f"did not answer within {self._start_timeout:g} s"
+            silence = f"did not answer within {self.start_timeout:g} s"
             raise RequestFailed(session.junk_problem if session.junk else silence, passing=True)
         except RequestFailed as failure:
             session.close(HURRIED_EXIT if session.opened.is_set() else 0)
@@ -212,13 +212,13 @@ class Connection:
         session = self._session
         assert session is not None
         try:
-            with trio.move_on_after(self._start_timeout):
+            with trio.move_on_after(self.start_timeout):
                 await self._list_tools(session)
                 return
             # A server that does one thing at a time may only be busy with a call.
             if trio.current_time() - session.silent_since >= self.call_timeout:
                 session.close(HURRIED_EXIT, "has stopped answering")
-            raise RequestFailed(f"did not list its tools within {self._start_timeout:g} s")
+            raise RequestFailed(f"did not list its tools within {self.start_timeout:g} s")
         except RequestFailed:
             session.tools_expire = trio.current_time() + _BACKOFF.max_delay
             if session.spent is None:

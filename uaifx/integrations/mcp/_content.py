@@ -31,7 +31,7 @@ _READABLE: dict[str, type[Image | Document]] = {
 }
 
 
-def from_mcp(result: types.CallToolResult, max_text_bytes: int) -> ToolResult:
+def from_mcp(result: types.CallToolResult) -> ToolResult:
     if nests_too_deeply(result.structured_content):
         return Failure(
             "output_validation_error", "The tool ran, but its result is nested too deeply."
@@ -53,8 +53,6 @@ def from_mcp(result: types.CallToolResult, max_text_bytes: int) -> ToolResult:
     if files:
         structured = _without_copies(structured, {_base64(file) for file in files})
     if remarks := "\n".join(_news(texts, structured)).encode():
-        if len(remarks) > max_text_bytes:
-            remarks = remarks[:max_text_bytes].decode(errors="ignore").encode() + b"... (cut)"
         files.append(Document(remarks, "text/plain", name="remarks.txt"))
     return Ok(structured, attachments=files)
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 PROGRESS_BUFFER = 256
 NO_ANSWER: JsonObject = {"action": "cancel"}
 
+_MAX_UNPLACED = 32
 _AMBIGUOUS = (
     "The client cannot tell which of its calls this question belongs to. "
     "Make the call again when no other is running."
@@ -65,6 +66,8 @@ class Exchange(Generic[T]):
         self.raw: JsonObject = {}
         """The result as it came."""
         self.size = 0
+        self.is_unparsed = False
+        """Whether the result had too many values, and was turned into text."""
         self.elicitations: list[Elicitation] = []
         # All calls share one stream, so waiting for this call's reader would stall the others.
         self._progress: deque[McpProgress] = deque(maxlen=PROGRESS_BUFFER)
@@ -121,13 +124,16 @@ def place(elicitations: list[Elicitation]) -> None:
     it is the one that is left when the others have ended or have questions of their own.
     """
     unplaced = [one for one in elicitations if one.is_open and one.suspects]
+    for elicitation in unplaced[_MAX_UNPLACED:]:
+        elicitation.refuse(_AMBIGUOUS)
+    del unplaced[_MAX_UNPLACED:]
     for number, elicitation in enumerate(unplaced):
         running = [one for one in elicitation.suspects if not one.done]
         left = [one for one in running if one.question is None] or running
         all_ask = len(unplaced) - number >= len(left)
-        if any(one.done and one.scope.cancelled_caught for one in elicitation.suspects):
+        if not left or any(one.scope.cancelled_caught for one in elicitation.suspects):
             elicitation.refuse(_AMBIGUOUS)  # the one that asked may be gone
-        elif all_ask and left and all(one.owner == left[0].owner for one in left):
+        elif all_ask and all(one.owner == left[0].owner for one in left):
             elicitation.suspects = []
             left[0].note(elicitation)
         elif all_ask:

@@ -1,16 +1,31 @@
-"""Writes the source of a typed client for a toolkit."""
+"""Writes the source of a typed client for a toolkit, and holds what that source imports."""
 
 import builtins
 import textwrap
+from collections.abc import Awaitable, Callable
 from keyword import iskeyword
-from typing import Any
+from typing import Any, Generic, TypeVar, final
 
-from uaifx.llm import JsonObject
+import attrs
+
+from uaifx.effect import Env
+from uaifx.llm import Document, Failure, Image, JsonObject
 from uaifx.tools import LocalTool, Toolkit
+from uaifx.tools.commands import ToolRuntimeError
 
-from ._annotations import Field, Types
-from ._source import Names, docstring, is_plain_name, snake_case, string_literal
+from ._source import (
+    Field,
+    NameScope,
+    SchemaTypes,
+    docstring,
+    is_plain_name,
+    snake_case,
+    string_literal,
+)
 from ._types import McpError
+
+R = TypeVar("R")
+T = TypeVar("T", covariant=True)
 
 _HEADER = '''\
 """A typed client, written by uaifx. To change it, generate it again."""
@@ -33,17 +48,62 @@ _BUILTIN_TYPES = ("bool", "dict", "float", "int", "list", "str")
 _OPEN_ENDED = ("anyOf", "oneOf", "patternProperties")
 
 
+@final
+@attrs.frozen
+class Reply(Generic[T]):
+    """A tool's structured content, or else its text, and the files that came with it."""
+
+    value: T
+    attachments: tuple[Image | Document, ...] = ()
+
+
+class TypedClient:
+    """The base of a generated client. Its calls pass through `env`'s middleware and permissions.
+
+    A call that fails raises `ToolRuntimeError`. Cancelling a call cancels the tool.
+    """
+
+    def __init__(
+        self,
+        toolkit: Toolkit[R],
+        env: Env[R],
+        *,
+        on_progress: Callable[[object], Awaitable[object]] | None = None,
+    ) -> None:
+        toolkit.requires.check(env)
+        self._toolkit: Toolkit[Any] = toolkit
+        self._env: Env[Any] = env
+        self._on_progress = on_progress
+
+    async def _call(self, name: str, arguments: JsonObject) -> Reply[Any]:
+        given = {key: value for key, value in arguments.items() if value is not ...}
+        result = await self._toolkit.call(self._env, name, given, on_progress=self._on_progress)
+        if isinstance(result, Failure):
+            raise ToolRuntimeError(name, result.kind, result.reason) from result.exception
+        return Reply(result.value, result.attachments)
+
+
 def generate_client(toolkit: Toolkit[Any], *, class_name: str = "Tools") -> str:
     """The source of a module whose class has a typed method for each local tool. Save it as UTF-8.
 
+    Each tool is a method with keyword arguments: `from` becomes `from_`, and `max-size` becomes
+    `max_size`. Objects are `TypedDict`s and enums are `Literal`s. A result without an output schema
+    is `Any`, and so is whatever Python's types cannot say. A server's text appears only in escaped
+    strings, and in names that are reduced to ASCII letters, digits and `_`.
+
     The same tools give the same source, in whatever order they come.
+
+    Raises:
+        McpError: `class_name` is not a name that the class can have.
     """
     unavailable = {*_IMPORTED, *dir(builtins)}
     if not is_plain_name(class_name) or iskeyword(class_name) or class_name in unavailable:
         raise McpError(f"{class_name!r} cannot be the name of the class.")
     tools = {name: tool for name, tool in sorted(toolkit.items()) if isinstance(tool, LocalTool)}
-    type_names = Names([*_IMPORTED, class_name])
-    method_names = Names(_BUILTIN_TYPES).claim_all({one: snake_case(one, "tool") for one in tools})
+    type_names = NameScope([*_IMPORTED, class_name])
+    method_names = NameScope(_BUILTIN_TYPES).claim_all(
+        {one: snake_case(one, "tool") for one in tools}
+    )
     definitions: list[str] = []
     methods = [
         _method(method_names[name], tool, type_names, definitions) for name, tool in tools.items()
@@ -55,16 +115,16 @@ def generate_client(toolkit: Toolkit[Any], *, class_name: str = "Tools") -> str:
     return "\n\n".join([_HEADER, *definitions]) + f"\n\n\n{client}\n"
 
 
-def _method(name: str, tool: LocalTool[Any], type_names: Names, definitions: list[str]) -> str:
-    inputs = Types(tool.descriptor.parameters, name, type_names, definitions)
+def _method(name: str, tool: LocalTool[Any], type_names: NameScope, definitions: list[str]) -> str:
+    inputs = SchemaTypes(tool.descriptor.parameters, name, type_names, definitions)
     schema = inputs.merged(tool.descriptor.parameters)
     fields = inputs.fields(schema, name)
     inputs.write_records()
-    outputs = Types(tool.output.schema, f"{name} result", type_names, definitions)
+    outputs = SchemaTypes(tool.output.schema, f"{name} result", type_names, definitions)
     result = outputs.annotation(tool.output.schema, f"{name} result")
     outputs.write_records()
 
-    scope = Names(["self"])
+    scope = NameScope(["self"])
     keywords = scope.claim_all({field.name: _keyword(field.name) for field in fields})
     parameters = [_parameter(keywords[field.name], field) for field in fields]
     entries = [f"{string_literal(field.name)}: {keywords[field.name]}" for field in fields]

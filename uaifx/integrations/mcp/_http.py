@@ -38,6 +38,7 @@ from ._servers import HttpServer, ServerSecrets
 _CONNECT_TIMEOUT = 30.0
 _NOTICE_TIMEOUT = 30.0
 _MAX_NOTICES = 1000
+_MAX_COOKIES = 100
 _MAX_REDIRECTS = 5
 _RESUME_ATTEMPTS = 3
 _RELISTEN = Schedule.exponential(1, max_delay=60).jittered()
@@ -171,7 +172,7 @@ class HttpTransport:
             if request.message["method"] == "initialize" and _SESSION in response.headers:
                 self._session[_SESSION] = response.headers[_SESSION]
             if not _is_stream(response):
-                self._take(await response.aread(), request)
+                self._take((await response.aread()).decode("utf-8-sig", "replace"), request)
             else:
                 with suppress(*_BROKEN):
                     await self._read_events(response, position, request)
@@ -235,6 +236,8 @@ class HttpTransport:
             self._secrets.add_token(token)
         if response.headers.get("content-encoding", "identity").lower() != "identity":
             raise RequestFailed("compresses its answers, though asked not to", arrived=True)
+        if len(self._client.cookies) > _MAX_COOKIES:
+            self._client.cookies.clear()
         if response.has_redirect_location:
             _check_redirect(response)
         response.stream, response.encoding = _LimitedBody(response), "utf-8"
@@ -271,14 +274,11 @@ class HttpTransport:
             if event.event == "message" and event.data:
                 self._take(event.data, request)
 
-    def _take(self, data: str | bytes, request: Outgoing | None) -> None:
+    def _take(self, data: str, request: Outgoing | None) -> None:
         try:
-            if (message := parse_message(data)) is not None:
-                self._inbox.receive(message, len(data), request)
+            if self._inbox.receive(data, request):
                 return
-            quoted = data[:_QUOTED_CHARS]
-            text = quoted if isinstance(quoted, str) else quoted.decode(errors="replace")
-            problem = f"sent an answer that is not MCP: {text}"
+            problem = f"sent an answer that is not MCP: {data[:_QUOTED_CHARS]}"
         except MessageTooLarge as error:
             problem = str(error)
         if request is not None:

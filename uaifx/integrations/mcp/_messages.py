@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Protocol, Self
 
 import attrs
+import msgspec
 import trio
 
 from uaifx.llm import Json, JsonObject, decode_json, encode_json
@@ -14,6 +15,7 @@ from uaifx.wire._limits import MAX_DOCUMENT_VALUES, has_too_many_values
 
 MAX_MESSAGE_BYTES = 64 * 2**20
 TOO_LARGE = f"sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB"
+TOO_MANY_VALUES = f"sent a message of more than {MAX_DOCUMENT_VALUES:,} values"
 
 
 class MessageTooLarge(Exception):
@@ -62,8 +64,11 @@ class Outgoing:
 class Inbox(Protocol):
     """What a transport tells its session. None of it blocks."""
 
-    def receive(self, message: JsonObject, size: int, during: Outgoing | None = None) -> None:
-        """`during` is the request in whose response the message came."""
+    def receive(self, text: str, during: Outgoing | None = None) -> bool:
+        """Whether `text` was a message. `during` is the request in whose response it came.
+
+        Raises `MessageTooLarge`.
+        """
 
     def fail(self, request: Outgoing, failure: RequestFailed) -> None:
         """It does nothing if the request is settled."""
@@ -82,7 +87,7 @@ class Inbox(Protocol):
 def parse_json(text: str | bytes) -> Json:
     """Raises `MessageTooLarge`, or `ValueError` if `text` is not JSON."""
     if has_too_many_values(text):
-        raise MessageTooLarge(f"sent a message of more than {MAX_DOCUMENT_VALUES:,} values")
+        raise MessageTooLarge(TOO_MANY_VALUES)
     try:
         return decode_json(text)
     except ValueError:
@@ -106,6 +111,41 @@ def parse_message(text: str | bytes) -> JsonObject | None:
         ) if isinstance(message.get("id"), int | str | None):
             return message
     return None
+
+
+class UnparsedAnswer(msgspec.Struct):
+    """An answer with too many values to parse, whose result is still JSON text."""
+
+    id: int | str
+    result: msgspec.Raw
+
+    @staticmethod
+    def of(text: str) -> "UnparsedAnswer | None":
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(text, type=UnparsedAnswer)
+        return None
+
+    def as_tool_result(self) -> JsonObject:
+        """All of it, as text."""
+        try:
+            failed = msgspec.json.decode(self.result, type=_ErrorFlag).isError
+        except msgspec.DecodeError:
+            failed = True
+        text = bytes(self.result).decode()
+        return {
+            "content": [{"type": "text", "text": text}],
+            "isError": bool(failed),
+            "resultType": "complete",
+        }
+
+
+class _ErrorFlag(msgspec.Struct):
+    isError: bool | None = False
+
+
+def memory_for(text: str) -> int:
+    """About how many bytes JSON takes once it is parsed."""
+    return len(text) + 64 * sum(map(text.count, ",{["))
 
 
 def is_error(message: JsonObject) -> bool:

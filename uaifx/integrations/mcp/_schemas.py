@@ -1,17 +1,23 @@
 """Reads tools as servers really list them, with schemas that are often not quite JSON Schema."""
 
+import functools
 import re
 from collections.abc import Container
+from typing import Any
 
 import attrs
 
 from uaifx.llm import Json, JsonObject, encode_json
 from uaifx.llm._json import MAX_DEPTH, nests_too_deeply
 from uaifx.tools import UnsupportedType
+from uaifx.tools.schema import Codec, codec_from_schema
 from uaifx.tools.schema._effort import compile_pattern
+from uaifx.wire._limits import has_too_many_values
 
 MAX_ENTRIES = 10_000
 MAX_TOOL_BYTES = 256 * 2**10
+MAX_TOOL_VALUES = 10_000
+"""Checking a schema takes a quarter of a millisecond for each schema inside it."""
 _MAX_NAME_CHARS = 1000
 
 _HOLD_SCHEMAS = {
@@ -34,6 +40,13 @@ class ListedTool:
         texts = (entry.get("description"), entry.get("title"), hints.get("title"))
         return next((text for text in texts if text and isinstance(text, str)), "")
 
+    @functools.cached_property
+    def arguments(self) -> Codec[Any]:
+        """Raises `UnsupportedType`."""
+        if self.problem:
+            raise UnsupportedType(self.problem)
+        return codec_from_schema(arguments_schema(self.entry.get("inputSchema")))
+
     @property
     def is_destructive(self) -> bool:
         """The one hint that tightens policy. `idempotentHint` would let a retry repeat a call."""
@@ -47,8 +60,8 @@ def listed_tool(entry: Json, accepted: Container[str]) -> ListedTool:
         problem = "it has no name"
     elif nests_too_deeply(entry, MAX_DEPTH + 1):
         problem = "its schema is nested too deeply"
-    elif len(encode_json(entry)) > MAX_TOOL_BYTES:
-        problem = f"its definition is over {MAX_TOOL_BYTES >> 10} KiB"
+    elif is_larger(entry, MAX_TOOL_BYTES, MAX_TOOL_VALUES):
+        problem = f"its definition is over {MAX_TOOL_BYTES >> 10} KiB or {MAX_TOOL_VALUES} values"
     elif name not in accepted:
         problem = "its x-mcp-header annotations are invalid"
     elif _member(entry, "execution").get("taskSupport") == "required":
@@ -56,6 +69,11 @@ def listed_tool(entry: Json, accepted: Container[str]) -> ListedTool:
     else:
         return ListedTool(name, entry)
     return ListedTool(name[:_MAX_NAME_CHARS], problem=problem)
+
+
+def is_larger(value: Json, max_bytes: int, max_values: int) -> bool:
+    encoded = encode_json(value)
+    return len(encoded) > max_bytes or has_too_many_values(encoded, max_values)
 
 
 def stand_ins(entries: list[Json], modern: bool) -> list[JsonObject]:
@@ -131,6 +149,8 @@ def _modernize(schema: JsonObject, original: JsonObject, dialect: str) -> None:
         del schema["nullable"]
     if isinstance(schema.get("items"), list) and not re.search("draft-0|2019", dialect):
         schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = schema.pop("additionalItems")
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         misplaced = isinstance(schema.get(flag), bool) and "draft-04" not in dialect
         if misplaced and schema.pop(flag) and bound in schema:

@@ -32,6 +32,13 @@ async def serve_stdio(
     """Serve until stdin closes or this is cancelled. Either one cancels the running calls.
 
     Meanwhile, whatever else writes to stdout goes to stderr, and whatever reads stdin gets nothing.
+
+    A result that is a JSON object is also sent as structured content. Each `ctx.emit` becomes a
+    progress notification; emit `McpProgress` to give the numbers. A client reads a failure's
+    reason, never an exception.
+
+    Raises:
+        McpError: The toolkit has a tool that is not local, or the client sent too long a line.
     """
     server = _server(toolkit, env, name, instructions)
     from mcp.server.stdio import stdio_server
@@ -66,6 +73,8 @@ def asgi_app(
 
     It authenticates nobody, so it answers only this machine, and only under a loopback name.
     `allowed_hosts`, such as `["tools.example.com"]`, opens it to all who can reach those names.
+    Other `Host` and `Origin` names are refused, which stops DNS rebinding. Tools are served as by
+    `serve_stdio`.
     """
     server = _server(toolkit, env, name, instructions)
     from mcp.server.transport_security import TransportSecuritySettings

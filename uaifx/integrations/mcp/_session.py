@@ -35,7 +35,17 @@ from uaifx.llm import Json, JsonObject
 
 from ._exchange import Elicitation, Exchange, place
 from ._http import HttpTransport
-from ._messages import MAX_MESSAGE_BYTES, Outgoing, RequestFailed, is_error
+from ._messages import (
+    MAX_MESSAGE_BYTES,
+    TOO_MANY_VALUES,
+    MessageTooLarge,
+    Outgoing,
+    RequestFailed,
+    UnparsedAnswer,
+    is_error,
+    memory_for,
+    parse_message,
+)
 from ._schemas import MAX_ENTRIES, stand_ins
 from ._servers import Server, ServerSecrets, StdioServer, short_name
 from ._stdio import StdioTransport
@@ -52,7 +62,9 @@ JUNK_GRACE = 30.0
 """Seconds that a request may stay unanswered after a line that may have held its answer."""
 
 _LINGER = 1.0  # in which an answered HTTP response may end, and leave its connection for reuse
-_MAX_OPEN_QUESTIONS = 2000
+_SPARE_QUESTIONS = 32  # that may be open, beyond one for each request
+_MAX_REQUEST_MEMORY = 256 * 2**10
+_MAX_ID_CHARS = 1000
 _MAX_PROGRESS_CHARS = 4000
 _LISTS = {  # whose entries the SDK checks one by one
     *("content", "contents", "messages", "inputRequests"),
@@ -176,7 +188,7 @@ class Session(ObjectSendStream[SessionMessage]):
         except Exception as error:
             exchange.failure = exchange.failure or _failure_of(error)
         finally:
-            problem = "was closed" if self._life.cancel_called else self.junk_problem
+            problem = self.junk_problem if exchange.scope.cancelled_caught else "was closed"
             exchange.failure = exchange.failure or RequestFailed(problem, arrived=True)
             del self._exchanges[exchange.token]
             exchange.end()
@@ -223,19 +235,28 @@ class Session(ObjectSendStream[SessionMessage]):
 
     # From the server: the `Inbox` of the transport.
 
-    def receive(self, message: JsonObject, size: int, during: Outgoing | None = None) -> None:
+    def receive(self, text: str, during: Outgoing | None = None) -> bool:
+        try:
+            if (message := parse_message(text)) is None:
+                return False
+        except MessageTooLarge:
+            if (answer := UnparsedAnswer.of(text)) is None:
+                raise
+            self._take_unparsed(answer)
+            return True
         self.silent_since = math.inf
         if "method" not in message:
             # An error may have no id, if the server refused the request without reading it.
             id = message.get("id")
             if request := during if id is None else self._requests.get(str(id)):
-                self._take_answer(request, message, size)
+                self._take_answer(request, message, memory_for(text))
         elif message.get("id") is not None:
-            self._take_request(message, during)
+            self._take_request(message, memory_for(text), during)
         elif message["method"] in _TOOLS_MAY_DIFFER:
             self.note_tools_changed()
         else:
             self._take_notification(message["method"], message.get("params"))
+        return True
 
     def fail(self, request: Outgoing, failure: RequestFailed) -> None:
         if not self._settle(request, linger=0):
@@ -302,12 +323,24 @@ class Session(ObjectSendStream[SessionMessage]):
             id = request.message["id"]
             self._pass_up(types.JSONRPCResponse(jsonrpc="2.0", id=id, result=result))
 
-    def _take_request(self, message: JsonObject, during: Outgoing | None) -> None:
+    def _take_unparsed(self, answer: UnparsedAnswer) -> None:
+        """A tool has run, so its result is kept, if only as text."""
+        if (request := self._requests.get(str(answer.id))) is None:
+            return
+        if request.message["method"] == "tools/call" and (exchange := self._exchange_of(request)):
+            exchange.is_unparsed = True
+            self._take_answer(request, {"result": answer.as_tool_result()}, 0)
+        else:
+            self.fail(request, RequestFailed(TOO_MANY_VALUES, arrived=True))
+
+    def _take_request(self, message: JsonObject, size: int, during: Outgoing | None) -> None:
         def send(reply: JsonObject) -> None:
             self._elicitations.pop(id, None)
             self.transport.send(Outgoing({"jsonrpc": "2.0", "id": id, **reply}))
 
         id, asker = message["id"], during and self._exchange_of(during)
+        if len(str(id)) > _MAX_ID_CHARS:  # the replies that wait to be sent hold it
+            return
         if message["method"] == "ping":
             send({"result": {}})
         elif message["method"] != "elicitation/create":
@@ -315,8 +348,11 @@ class Session(ObjectSendStream[SessionMessage]):
         elif id not in self._elicitations:
             sent = filter(None, map(self._exchange_of, self._requests.values()))
             elicitation = Elicitation(message.get("params"), send, [asker] if asker else [*sent])
-            if not elicitation.suspects or len(self._elicitations) >= _MAX_OPEN_QUESTIONS:
-                elicitation.refuse("There is nobody to ask.")
+            too_many = len(self._elicitations) >= len(self._exchanges) + _SPARE_QUESTIONS
+            if too_many or size > _MAX_REQUEST_MEMORY:
+                elicitation.refuse("The server's questions are too many or too large.")
+            elif not elicitation.suspects:
+                elicitation.refuse("No call is running, so there is nobody to ask.")
             elif asker:
                 self._elicitations[id], elicitation.suspects = elicitation, []
                 asker.note(elicitation)

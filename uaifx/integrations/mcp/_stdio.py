@@ -19,7 +19,7 @@ from mcp.client.stdio import get_default_environment
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import encode_json
 
-from ._messages import Inbox, Lines, MessageTooLarge, Outgoing, RequestFailed, parse_message
+from ._messages import Inbox, Lines, MessageTooLarge, Outgoing, RequestFailed
 from ._servers import ServerSecrets, StdioServer, short_name
 from ._types import one_line
 
@@ -157,9 +157,8 @@ class StdioTransport:
     async def _forward(self, lines: Lines) -> str:
         strays = 0
         async for line in lines:
-            if (message := parse_message(line)) is not None:
+            if self._inbox.receive(line):
                 strays = 0
-                self._inbox.receive(message, len(line))
             elif (strays := strays + 1) > _MAX_STRAY_LINES:
                 return "floods its stdout with text that is not MCP"
             elif line:

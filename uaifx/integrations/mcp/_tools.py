@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -65,6 +66,7 @@ class ToolkitBuilder:
         tools: dict[Listed, tuple[ListedTool, LocalTool]] = {}
         skipped = []
         for namespace, connection in self._connections.items():
+            deadline = trio.current_time() + connection.start_timeout
             for listed in listings[namespace]:
                 await trio.lowlevel.checkpoint()
                 if not is_offered(connection.server, key := (namespace, listed.name)):
@@ -74,7 +76,7 @@ class ToolkitBuilder:
                         raise UnsupportedType(listed.problem or "it is listed twice")
                     known, tool = self._tools.get(key, (None, None))
                     if tool is None or known != listed:
-                        tool = _tool(connection, listed, self._needs_approval)
+                        tool = await self._new_tool(connection, listed, deadline)
                     tools[key] = listed, tool
                 except UnsupportedType as error:
                     skipped.append(_skipped(connection, listed.name, str(error)))
@@ -85,6 +87,16 @@ class ToolkitBuilder:
         for one in skipped:
             if one not in known_skips:
                 self._on_skipped(one)
+
+    async def _new_tool(
+        self, connection: Connection, listed: ListedTool, deadline: float
+    ) -> LocalTool:
+        """In a thread, since checking a large schema takes a second."""
+        with trio.move_on_at(deadline):
+            make = partial(_tool, connection, listed, self._needs_approval)
+            return await trio.to_thread.run_sync(make, abandon_on_cancel=True)
+        seconds = connection.start_timeout
+        raise UnsupportedType(f"checking its server's schemas took over {seconds:g} s")
 
 
 def _skipped(connection: Connection, name: str, reason: str) -> SkippedTool:
@@ -98,13 +110,16 @@ def _tool(connection: Connection, listed: ListedTool, needs_approval: NeedsAppro
         def objection() -> Failure | None:
             return _outdated(connection, listed, sent, by_hints=needs_approval is None)
 
-        return await RemoteCall(connection, ctx).run(listed.name, sent, objection)
+        return await RemoteCall(connection, ctx, is_typed=output is not Any).run(
+            listed.name, sent, objection
+        )
 
+    output = _output_shape(connection, listed)
     tool = Tool.make(
         "unnamed",
         call,
         parameters=arguments_schema(listed.entry.get("inputSchema")),
-        output=_output_shape(connection, listed),
+        output=output,
         description=listed.description,
         needs_approval=listed.is_destructive if needs_approval is None else needs_approval,
         timeout=connection.call_timeout,
@@ -124,10 +139,8 @@ def _outdated(
     if by_hints and new.is_destructive and not old.is_destructive:
         return Failure("denied", f"{changed} it is now destructive, and needs approval.")
     try:
-        if new.problem:
-            raise UnsupportedType(new.problem)
-        if (schema := new.entry.get("inputSchema")) != old.entry.get("inputSchema"):
-            codec_from_schema(arguments_schema(schema)).decode(arguments)
+        if new is not old and new != old:
+            new.arguments.decode(arguments)
     except (UnsupportedType, SchemaMismatch) as error:
         return Failure("input_validation_error", f"{changed} {error}")
     return None

@@ -10,13 +10,16 @@ import time
 settings = json.loads(sys.argv[1])
 HABITS = [
     *("reply", "die", "say", "environment", "spawn", "hang", "burst", "error", "pid", "huge"),
-    *("ping", "stall", "change", "echo", "ask", "withdraw"),
+    *("ping", "stall", "change", "echo", "ask", "withdraw", "rounds", "rows"),
 ]
 asking = {}
 pages = settings.get("pages") or [[{"name": name} for name in HABITS]]
 
 
 def send(**message):
+    if settings.get("modern") and "result" in message:
+        usual = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+        message["result"] = usual | message["result"]
     print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
 
 
@@ -81,6 +84,16 @@ def call(request_id, params):
                 for id, (_, question) in [*asking.items()][-arguments.get("together", 1) :]:
                     send(id=id, method="elicitation/create", params=question)
             return None
+        case "rounds":  # asks in the way of 2026, and gives what came back the last time
+            done = int(params.get("requestState", 0))
+            if done < arguments["rounds"]:
+                asks = {"method": "elicitation/create", "params": arguments["question"]}
+                result = {"inputRequests": {"a": asks, "b": asks}, "requestState": str(done + 1)}
+                return send(id=request_id, result={"resultType": "input_required", **result})
+            value = params["inputResponses"]
+        case "rows":
+            rows = {"rows": [0] * arguments["count"]}
+            return send(id=request_id, result={"content": [], "structuredContent": rows})
         case "withdraw":
             for id, (asker, _) in asking.items():
                 send(method="notifications/cancelled", params={"requestId": id})
@@ -112,6 +125,9 @@ for line in sys.stdin:
     match request["method"]:
         case method if method in settings:
             send(id=request["id"], result=settings[method])
+        case "server/discover" if settings.get("modern"):
+            offer = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
+            send(id=request["id"], result=offer)
         case "initialize":
             info = {"name": "scripted", "version": "1"}
             offer = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}
