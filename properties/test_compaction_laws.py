@@ -1,11 +1,23 @@
-"""The compaction recipe never parts a call from its result, and keeps no more than it must."""
+"""Whatever the history, compaction fits the window, keeps pairs whole, and loses nothing stored."""
 
 import trio
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from docs.recipes.compaction import compact, safe_cut
-from uaifx import Failure, HostedToolCall, HostedToolResult, Ok, ToolCall, assistant, user
+from tests.support.runs import ask, run_agent
+from uaifx import (
+    Compaction,
+    Failure,
+    HostedToolCall,
+    HostedToolResult,
+    Ok,
+    ToolCall,
+    assistant,
+    dump_history,
+    load_history,
+    user,
+)
+from uaifx.llm import estimate_tokens
 from uaifx.testing import ScriptedModel
 from uaifx.testing.strategies import histories
 
@@ -22,20 +34,21 @@ def orphans(history):
     return count
 
 
-def parts_a_pair(history, cut):
-    return orphans(history[:cut]) + orphans(history[cut:]) > orphans(history)
+@given(histories(), st.integers(0, 6), st.integers(800, 1500))
+@example(PAUSED, 1, 800)
+def test_what_is_sent_fits_and_is_whole(history, at, window):
+    history = (*history[:at], user("Long. " * window), *history[at:], user("And now?"))
+    scripted = ScriptedModel(lambda request: "Words.")
+    env = scripted.env.with_policy(Compaction(window=window))
 
+    async def main():
+        return await run_agent(scripted, request=ask(None, messages=history), env=env)
 
-@given(histories(files=st.nothing()), st.integers(1, 4))
-@example(PAUSED, 1)
-def test_a_call_stays_with_its_result(history, keep):
-    cut, latest = safe_cut(history, keep), max(0, len(history) - keep)
-    assert cut <= latest
-    assert not parts_a_pair(history, cut)
-    assert all(parts_a_pair(history, later) for later in range(cut + 1, latest + 1))
-
-    scripted = ScriptedModel("A summary.")
-    shorter = trio.run(compact(history, scripted.model, keep).run, scripted.env)
-    assert shorter[len(shorter) - len(history[cut:]) :] == history[cut:]
-    assert orphans(shorter) <= orphans(history)
-    assert [m for m in shorter if m.role == "system"] == [m for m in history if m.role == "system"]
+    state, _ = trio.run(main)
+    sent, summary = scripted.requests[-1].messages, state.history[len(history)]
+    assert all(estimate_tokens(request) < window for request in scripted.requests)
+    assert orphans(sent) == 0
+    assert [m for m in sent if m.role == "system"] == [m for m in history if m.role == "system"]
+    assert sent[-summary.keeps - 1 :] == (summary, *history[-summary.keeps :])
+    assert state.history[: len(history)] == history
+    assert load_history(dump_history([summary])) == (summary,)

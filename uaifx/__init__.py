@@ -1,4 +1,16 @@
-"""Concurrency-heavy LLM agents on Trio."""
+"""Concurrency-heavy LLM agents on Trio.
+
+| To | Start with |
+| --- | --- |
+| Ask a model | `Client`, `model`, `Request`, `stream_turn`, `generate_as` |
+| Run an agent | `agent`, `agent_tool`, `AgentState`, `Compaction` |
+| Give it tools | `tool`, `Toolkit`, `ToolContext`, `middleware` |
+| Limit what it does | `RequireApproval`, `Wallet`, `Budget` |
+| Ride out failures | `Fallback`, `Retry`, `Throttle`, `ModelError` |
+| Provide services | `Env`, `service`, `layer`, `effect` |
+
+Saved conversations are in `uaifx.store`, and the tools for tests are in `uaifx.testing`.
+"""
 
 from .agents import (
     AgentEvent,
@@ -110,6 +122,7 @@ from .tools import (
     DuplicateToolName,
     Glob,
     InteractionTool,
+    InvalidRule,
     LocalTool,
     Middleware,
     Next,
@@ -175,6 +188,7 @@ __all__ = [
     "IncompleteError",
     "InteractionTool",
     "InvalidRequestError",
+    "InvalidRule",
     "JournalBusy",
     "LanguageModel",
     "Layer",

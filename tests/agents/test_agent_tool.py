@@ -3,7 +3,10 @@ import trio
 
 from tests.support.runs import ask, results, run_agent
 from uaifx import (
+    AuthenticationError,
+    LanguageModel,
     MissingRequirement,
+    QuotaError,
     Request,
     ServerError,
     TextDelta,
@@ -15,7 +18,9 @@ from uaifx import (
     agent,
     agent_tool,
     assistant,
+    generate_as,
     service,
+    stream_turn,
     tool,
     tool_call,
 )
@@ -74,3 +79,44 @@ async def test_cancelling_the_parent_cancels_the_sub_agents_tools(autojump_clock
                 pass
         assert library.open_books == 1
     assert (library.open_books, results(run.state.history)) == (0, {"r": "interrupted"})
+
+
+@pytest.mark.parametrize("error", [AuthenticationError("Key sk-1 is wrong."), QuotaError("sk-1")])
+async def test_the_parent_and_the_caller_can_tell_why_its_model_failed(error):
+    scripted = ScriptedModel(DELEGATE, error, "No luck.")
+    state, _ = await run_agent(scripted, KIT, env=scripted.env.bind(Library).to(Library()))
+    (failure,) = state.history[2].parts
+    assert (error.kind in failure.reason, "sk-1" in failure.reason) == (True, False)
+    assert failure.exception.kind == error.kind
+
+
+@pytest.mark.parametrize(
+    "work",
+    [agent(ask()).drain(), stream_turn(ask()).drain(), generate_as(ask(), int)],
+    ids=["agent", "stream_turn", "generate_as"],
+)
+async def test_the_tokens_of_a_hand_written_sub_agent_are_counted(work):
+    @tool
+    async def research(ctx: ToolContext[LanguageModel], prompt: str) -> None:
+        await work.run(ctx)
+
+    state, _ = await run_agent(ScriptedModel(DELEGATE, "1", "Done."), Toolkit.make(research))
+    assert state.usage == Usage(3, 3)
+
+
+@pytest.mark.parametrize(("options", "limit"), [({}, 5), ({"max_depth": 7}, 7)])
+async def test_an_agent_that_always_delegates_to_itself_is_stopped(options, limit):
+    depths = []
+
+    @tool
+    async def research(ctx: ToolContext[LanguageModel], prompt: str) -> str:
+        async with agent(ask(), Toolkit.make(research), max_steps=4).open(ctx) as run:
+            depths.append(ctx.depth)
+            async for _ in run:
+                pass
+        return run.state.text
+
+    scripted = ScriptedModel(lambda _: DELEGATE)
+    state, _ = await run_agent(scripted, Toolkit.make(research), max_steps=4, **options)
+    assert (max(depths), len(scripted.requests)) == (limit, 4 * (limit + 1))
+    assert f"max_depth={limit}" in state.history[-1].parts[0].reason

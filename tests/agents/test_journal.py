@@ -1,5 +1,7 @@
 """Runs that are written ahead to a journal, and what the next run makes of one that died."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.agents.bank import EVERYTHING, KIT, Bank, agreeing, paying
@@ -76,6 +78,8 @@ async def test_all_that_the_reader_is_told_is_stored_first():
                 assert event in replay(journal.entries)
                 told += 1
     assert told == 12
+    *_, last_within, output, _ = replay(journal.entries)
+    assert (last_within.call_id, output.result.call_id) == ("boss", "boss")
     assert stored(journal).history == events.state.history
     assert stored(journal).usage == events.state.usage == Usage(3, 3)
 
@@ -221,3 +225,19 @@ async def test_a_prompt_that_is_refused_does_not_end_the_conversation(refusal):
     await run_agent(model, request=ask("B"), journal=journal)
     assert [message.text for message in model.requests[-1].messages] == ["A", "One.", "B"]
     assert MessageReceived(user("Bad")) in replay(journal.entries)
+
+
+# Never regenerate it: users have journals like it. Its writer died in an approved payment.
+VERSION_1 = (Path(__file__).parent / "journal-v1.jsonl").read_bytes().splitlines()
+
+
+async def test_a_journal_of_version_1_goes_on():
+    bank, journal = Bank(), MemoryJournal(VERSION_1)
+    before = stored(journal)
+    assert (before.running, before.usage.input_tokens > 200) == (True, True)
+    assert [question.call.id for question in before.questions] == ["b", "c"]
+    state = await run(bank, journal, *map(agreeing, before.questions))
+    assert (state.outcome, sorted(bank.paid)) == ("finished", ["b", "c"])
+    expected = {"small": "paid", "a": "interrupted", "age": {"years": 7}, "boss": "boss is done"}
+    assert results(state.history) == expected
+    assert "They talked." in bank.model.requests[-1].messages[1].text

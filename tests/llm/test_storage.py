@@ -169,3 +169,11 @@ def test_an_exception_is_not_saved():
 def test_a_damaged_document_names_its_fault(damaged, words):
     with pytest.raises(StorageError, match=words):
         load_history(damaged)
+
+
+def test_version_2_holds_summaries_and_is_written_only_for_them():
+    version_2 = (Path(__file__).parent / "fixtures" / "history-v2.json").read_text("utf-8")
+    history = (user("A"), assistant("B"), user("C"), Message("user", ["A, then B."], keeps=1))
+    assert load_history(version_2) == history
+    assert json.loads(dump_history(history)) == json.loads(version_2)
+    assert json.loads(dump_history(history[:3]))["version"] == 1

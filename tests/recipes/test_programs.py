@@ -4,12 +4,10 @@ import json
 
 import pytest
 
-from docs.recipes import compaction, escalation, race_models, research
+from docs.recipes import escalation, race_models, research
 from tests.support.chat import DONE, calls, delta, says
-from tests.support.runs import roles
 from tests.support.servers import HANG, refusal, socket_server
 from tests.support.web import until
-from uaifx import assistant, dump_history, load_history, system, tool_call, tool_result, user
 
 HALF = [delta(content="Half"), delta("length"), DONE]
 
@@ -96,30 +94,3 @@ async def test_researchers_share_the_budget_and_the_lead_still_answers(folder, c
     assert len(server.received) == 3 + 1
     assert server.received[-1].body["tool_choice"] == "none"
     assert capsys.readouterr().out.count("over_budget") == 2
-
-
-@pytest.fixture
-def saved(tmp_path):
-    call = tool_call("1", "look")
-    history = [system("Be brief."), user("A"), assistant("B"), user("C"), assistant(call)]
-    history += [tool_result(call, "seen"), assistant("D")]
-    (tmp_path / "long.json").write_text(dump_history(history), "utf-8-sig")
-    return tmp_path / "long.json", tmp_path / "short.json"
-
-
-async def test_compaction_summarizes_what_it_drops(saved):
-    async with socket_server(says("A, B and C.")) as server:
-        await run(compaction, server, "--keep", 2, *saved)
-        with pytest.raises(SystemExit):  # it overwrites nothing
-            await run(compaction, server, *saved)
-    shorter = load_history(saved[1].read_text())
-    assert roles(shorter) == ["system", "user", "assistant", "tool", "assistant"]
-    assert shorter[1].text.endswith("A, B and C.")
-    assert "seen" not in str(server.received[0].body)
-
-
-async def test_half_a_summary_replaces_nothing(saved):
-    async with socket_server(HALF) as server:
-        with pytest.raises(RuntimeError, match="truncated"):
-            await run(compaction, server, "--keep", 2, *saved)
-    assert not saved[1].exists()

@@ -4,13 +4,6 @@ from ._agent import DEFAULT_MAX_STEPS, agent
 from ._as_tool import agent_tool
 from ._budget import Budget
 from ._compaction import Compaction
-from ._decisions import any_spent as any_spent
-from ._decisions import budgets_of as budgets_of
-from ._decisions import outcome_of_calls as outcome_of_calls
-from ._decisions import outcome_of_turn as outcome_of_turn
-from ._decisions import request_for_step as request_for_step
-from ._decisions import signalled as signalled
-from ._decisions import turn_within as turn_within
 from ._entries import dump_event, entries_for, load_event
 from ._events import (
     AgentEvent,
@@ -25,9 +18,7 @@ from ._events import (
 )
 from ._journal import Journal, JournalBusy, JournalWriter, MemoryJournal
 from ._opening import StaleAnswer
-from ._round import is_pending as is_pending
 from ._round import open_questions
-from ._round import suspended_round as suspended_round
 from ._state import AgentState, Outcome, Signal
 from ._transcript import Transcript
 

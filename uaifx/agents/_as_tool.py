@@ -30,8 +30,18 @@ def agent_tool(
 ) -> LocalTool[R | LanguageModel]:
     """A tool that adds its `prompt` argument to `request`, runs an agent, and gives its answer.
 
-    The sub-agent is bound by its caller's policy, and by a wallet of `cards` too. Its events
-    arrive as `ToolProgress`. It is cancelled with its call, and if it suspends, so does its caller.
+    The sub-agent obeys its caller's policies, and is cancelled with its call. Its events arrive
+    as `ToolProgress`, and its tokens count as its caller's. If it suspends, so does its caller.
+    Any other outcome but `finished`, or an error of its model, is a `Failure` that names it.
+
+    Args:
+        name: The tool's name.
+        request: The sub-agent's model and instructions.
+        toolkit: Its tools. The new tool requires the services that they do.
+        description: Tells the caller's model what the sub-agent is for.
+        max_steps: The most model turns of one call, however often it is suspended.
+        timeout: The most seconds of one call.
+        cards: Narrow its permissions further, as a `Wallet` of them would.
     """
     wallet = None if cards is None else Wallet(*cards)
 

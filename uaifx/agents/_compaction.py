@@ -99,6 +99,8 @@ class Window:
         if (size := policies[-1].window or limits.context_tokens) is None:
             return Window(policies[-1])
         answer = request.max_tokens or limits.output_tokens or min(size // 8, 32_768)
+        if policies[-1].window is None:  # OpenAI holds back the longest answer, asked for or not
+            answer = max(answer, limits.max_output_tokens or 0)
         return Window(policies[-1], _FULL * (size - min(answer, size // 2)))
 
     def answered(self, request: Request, turn: Turn) -> None:
@@ -175,10 +177,14 @@ async def summarise(
         headers=request.headers if same_server else {},
     )
     unread, summary = memoryview("\n\n".join(_lines(plan.older)).encode(errors="replace")), ""
+    asks_again = False
     while unread:
         length = int(min(plan.room / 4, limit / 4, _LONGEST_SUMMARY))
-        lead = f"Summary of the earlier part:\n{_start_of(summary, length)}\n\n" if summary else ""
-        ask = f"\n\n---\n{policy.instructions} Write at most {length // 4} words."
+        words = length // (8 if asks_again else 4)
+        lead = "<conversation>\n"
+        if summary:
+            lead += f"Summary of the earlier part:\n{_start_of(summary, length)}\n\n"
+        ask = f"\n</conversation>\n\n{policy.instructions} Write at most {words} words."
         space = int(limit - length) * BYTES_PER_TOKEN - len(f"{lead}{ask}".encode())
         piece = str(unread[: max(space, _LEAST_ROOM)], "utf-8", "ignore")
         # A reasoning model needs more than the summary's length, and a large window has it.
@@ -194,9 +200,15 @@ async def summarise(
                 window.limit = limit
             continue
         count(turn)
-        if turn.finish == "content_filter" or not (summary := turn.text.strip()):
+        text = "" if turn.finish == "content_filter" else turn.text.strip()
+        is_whole = turn.finish == "stop" and text == _start_of(text, length)
+        if not (text and is_whole) and not asks_again:
+            asks_again = True
+            continue
+        if not text:
             raise IncompleteError(f"{model} gave no summary of the older messages ({turn.finish}).")
-        unread, summary = unread[len(piece.encode()) :], _start_of(summary, length)
+        summary = text if is_whole else f"{_start_of(text, length)} [The summary was cut here.]"
+        unread, asks_again = unread[len(piece.encode()) :], False
     window.missed = 0
     text = f"A summary of the conversation so far:\n\n{summary}"
     if plan.prompt:

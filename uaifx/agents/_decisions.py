@@ -19,13 +19,12 @@ from uaifx.llm import (
     ToolChoice,
     ToolResult,
     Turn,
-    TurnComplete,
     user,
 )
 from uaifx.llm._messages import answering, summarised
 from uaifx.structured._generate import DEFAULT_REPAIRS
-from uaifx.structured._shape import Shape, Way, ways_to_ask
-from uaifx.tools import Toolkit, ToolProgress
+from uaifx.structured._shape import Shape, ways_to_ask
+from uaifx.tools import Toolkit
 from uaifx.tools._run._call import not_started
 from uaifx.tools.schema import SchemaMismatch
 
@@ -111,8 +110,7 @@ def judge_turn(turn: Turn, kinds: Kinds, shape: Shape | None, before: Verdict) -
         try:
             output = shape.value_in(turn)
         except SchemaMismatch as mismatch:
-            way: Way = "offered tool" if kinds or calls else "native"
-            problem = f"{mismatch}. {shape.advice(way)}"
+            problem = f"{mismatch}. {shape.advice('native')}"  # which fits a tool's input too
         else:
             return Verdict("finished", _each(answers, Ok("Received.")), output=output)
     if not calls and kinds and (name := call_written_in(turn.text, kinds)):
@@ -152,14 +150,13 @@ def phrasings(request: Request, shape: Shape | None, last: Verdict) -> list[Requ
     """How to ask for the next turn. Take the first that raises no `UnsupportedError`."""
     if shape is None:
         return [request]
-    if request.tool_choice == "none":
+    hosted = [tool for tool in request.tools if tool.provider]
+    if last.insists or request.tool_choice == "none":
         request = request.evolve(tools=None, tool_choice=None)
-    ways = ways_to_ask(request, "auto")
-    if any(not tool.provider for tool in request.tools):
+    elif len(hosted) < len(request.tools):
         # A native schema keeps many models from calling tools, and some servers refuse the pair.
-        offered = shape.phrased(request, "offered tool")
-        return [offered.evolve(tool_choice=ForceTool(shape.name))] * last.insists + [offered]
-    return [shape.phrased(request, way) for way in ways]
+        return [request.evolve(tools=(*request.tools, shape.tool))]
+    return [shape.phrased(request, way) for way in ways_to_ask(request, "auto")]
 
 
 def signalled(
@@ -177,10 +174,3 @@ def outcome_of_calls(
     if signalled(calls, results, kinds):
         return "signalled"
     return None if steps_left > 0 else "step_limit"
-
-
-def turn_within(event: object) -> Turn | None:
-    """A sub-agent's turn, at any depth, if this tool event tells of one."""
-    while isinstance(event, ToolProgress):
-        event = event.event
-    return event.turn if isinstance(event, TurnComplete) else None

@@ -14,7 +14,9 @@ import attrs
 import trio
 
 from uaifx.effect import Emit, Env
+from uaifx.effect._nursery import leaves
 from uaifx.llm import (
+    LanguageModel,
     Message,
     OverBudgetError,
     Request,
@@ -97,6 +99,10 @@ class Loop:
             await self._announce(emit, [*self.unannounced])
         except Exception as error:
             state.outcome, state.error, state.output = "failed", error, None
+            faults = self.record.faults
+            if isinstance(error, ExceptionGroup) and all(one in faults for one in leaves(error)):
+                state.error = faults[0]
+                raise faults[0] from faults[0].__cause__
             raise
 
     async def _resume(self, emit: Emit[AgentEvent]) -> None:
@@ -182,20 +188,23 @@ class Loop:
             answers=[answer for slot in slots for answer in slot.answers],
             keys=[slot.key for slot in slots],
         )
+        recorded_here = set(slots)
         if record.writer is not None:
-            env = env.with_policy(WriteAhead(record, slots))
+            recorded_here = {slot for slot in slots if self._may_delegate(slot)}
+            env = env.with_policy(WriteAhead(record, slots, recorded_here))
         results: Sequence[ToolResult] = untouched
         try:
             async with batch.open(env) as running:
                 results = running.state
                 async for event in running:
                     if not isinstance(event, ToolOutput):
-                        await record.progress(event)
+                        emitter = slots[positions[event.call_id][0]]
+                        await record.progress(event, overtaken=emitter.settled)
                         await emit(event)
                         continue
                     ended = positions[event.result.call_id]
                     ended.remove(at := next(at for at in ended if results[at] is event.result))
-                    if record.writer is None:  # else `WriteAhead` has recorded it
+                    if slots[at] in recorded_here:
                         record.result(slots[at], event.result)
                     await record.commit()
                     # Wait for the reader only if that holds back a call that has not begun.
@@ -209,6 +218,10 @@ class Loop:
                 result = before[at] if results[at] == untouched[at] else results[at]
                 if not slots[at].settled or result != slots[at].result:
                     record.result(slots[at], result)
+
+    def _may_delegate(self, slot: Slot) -> bool:
+        tool = self.task.toolkit.get(slot.call.name)
+        return tool is not None and LanguageModel in tool.requires
 
     async def _announce(self, emit: Emit[AgentEvent], slots: Sequence[Slot]) -> None:
         for slot in slots:

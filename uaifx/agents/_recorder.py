@@ -5,7 +5,7 @@ and before a call begins. `Transcript` makes the same changes from the entries.
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import attrs
 
@@ -36,6 +36,8 @@ class Recorder:
     state: AgentState
     writer: JournalWriter | None = None
     run_id: str = attrs.Factory(lambda: os.urandom(12).hex())
+    faults: list[Exception] = attrs.Factory(list)
+    """What the journal has raised. Every task that commits meets the same trouble."""
     _prompts: int = 0
     """How many user messages the run has added since the last message of another role."""
 
@@ -71,8 +73,11 @@ class Recorder:
         if self.writer:
             self.append({"used": to_json(bill)})
 
-    async def progress(self, event: ToolProgress) -> None:
-        """Store what a sub-agent has finished, as the reader gets it: after any redaction."""
+    async def progress(self, event: ToolProgress, *, overtaken: bool) -> None:
+        """Store what a sub-agent has finished, as the reader gets it: after any redaction.
+
+        Other progress is only shown, unless the call's result has `overtaken` it.
+        """
         if self.writer is None:
             return
         inner = event.event
@@ -80,8 +85,8 @@ class Recorder:
             inner = inner.event
         if isinstance(inner, TurnComplete | ToolOutput | TurnRejected | Compacted):
             self.append({"inner": event_json(event, repr)})
-            await self.writer.commit()
-        else:
+            await self.commit()
+        elif not overtaken:
             self.writer.show(event)
 
     def settle_all(self) -> None:
@@ -108,8 +113,12 @@ class Recorder:
             self.writer.append(encode_json(entry), settles=settles)
 
     async def commit(self) -> None:
-        if self.writer:
-            await self.writer.commit()
+        try:
+            if self.writer:
+                await self.writer.commit()
+        except Exception as error:
+            self.faults.append(error)
+            raise
 
 
 @attrs.frozen(eq=False)
@@ -118,6 +127,8 @@ class WriteAhead(CallObserver):
 
     record: Recorder
     slots: Sequence[Slot]
+    delegating: Container[Slot]
+    """The loop stores these calls' results itself, after the last of their sub-agents' events."""
 
     async def on_transition(self, transition: Transition) -> None:
         record, (outermost, *within) = self.record, transition.path
@@ -138,7 +149,8 @@ class WriteAhead(CallObserver):
                 record.answer(slot, answer)
         resume = {"resume": resumption_json(resumption, slot)} if resumption else {}
         if transition.state in ("suspended", "ended"):
-            record.result(slot, transition.result)  # the loop commits it, with its neighbours
+            if slot not in self.delegating:
+                record.result(slot, transition.result)  # the loop commits it, with its neighbours
             return
         if transition.result == interrupted(slot.call):
             slot.begin(resumption)

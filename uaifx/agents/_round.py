@@ -58,6 +58,8 @@ class Slot:
     def wait(self, resumption: Failure) -> None:
         self.result = self.resumption = resumption
         self.settled, self.due, self.may_start = False, True, True
+        still_open = [question.id for question in self.questions]
+        self.answers = tuple(one for one in self.answers if one.question_id in still_open)
 
     def begin(self, resumption: Failure | None) -> None:
         self.result, self.resumption, self.answers = interrupted(self.call), resumption, ()

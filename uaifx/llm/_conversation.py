@@ -1,7 +1,7 @@
 """Folds a model's events into a turn."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 from ._errors import IncompleteError
 from ._events import (
@@ -21,6 +21,7 @@ from ._turn import Turn
 Change: TypeAlias = Literal["started", "extended", "completed", "finished", "reset", "ignored"]
 
 
+@final
 class Conversation:
     """The turn so far. Feed it events with `mutate`, or make one with `fold`."""
 

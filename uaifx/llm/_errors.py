@@ -22,7 +22,16 @@ ErrorKind: TypeAlias = Literal[
 
 
 class ModelError(Exception):
-    """`retryable` says whether the same request may succeed later; `retry_after` is in seconds."""
+    """Why a model gave no answer. What the reply's body says outranks its HTTP status.
+
+    Attributes:
+        kind: The class as a word, for matching and for logs.
+        retryable: Whether the same request may succeed later.
+        provider: Who was asked. Like the rest, it is None where it is not known.
+        status: The HTTP status.
+        request_id: The provider's id of the request.
+        retry_after: The seconds that the provider asked us to wait.
+    """
 
     kind: ClassVar[ErrorKind] = "other"
     retryable = False
@@ -128,7 +137,10 @@ class ModelTimeoutError(ModelError):
 
 
 class ModelConnectionError(ModelError):
-    """The server could not be reached, or the connection broke before it answered."""
+    """The server could not be reached, or the connection broke before it answered.
+
+    It is not `retryable` if the cause is a bad certificate.
+    """
 
     kind = "connection"
     retryable = True

@@ -1,6 +1,6 @@
 """What a model sends while it answers. `index` tells the parts of one turn apart."""
 
-from typing import TypeAlias
+from typing import TypeAlias, final
 
 import attrs
 
@@ -9,6 +9,7 @@ from ._parts import Part
 from ._turn import Turn
 
 
+@final
 @attrs.frozen
 class TextDelta:
     """The next piece of the answer's text."""
@@ -17,6 +18,7 @@ class TextDelta:
     index: int = 0
 
 
+@final
 @attrs.frozen
 class ReasoningDelta:
     """The next piece of the model's thinking, where the provider shows it."""
@@ -25,6 +27,7 @@ class ReasoningDelta:
     index: int = 0
 
 
+@final
 @attrs.frozen
 class ToolCallDelta:
     """A piece of a call's JSON arguments. For display: run only the calls of a finished turn."""
@@ -35,6 +38,7 @@ class ToolCallDelta:
     index: int = 0
 
 
+@final
 @attrs.frozen
 class PartComplete:
     """A part in its final form. It replaces the deltas with the same `index`."""
@@ -43,6 +47,7 @@ class PartComplete:
     index: int = 0
 
 
+@final
 @attrs.frozen
 class TurnComplete:
     """The last event of a turn that succeeded."""
@@ -50,9 +55,13 @@ class TurnComplete:
     turn: Turn
 
 
+@final
 @attrs.frozen
 class TurnReset:
-    """The turn failed and starts again: discard its events so far. Only with `restart=True`."""
+    """The turn failed and starts again: discard its events so far.
+
+    It comes only with `restart=True`, or under `Compaction` when the window fills in mid-turn.
+    """
 
     kind: ErrorKind
     reason: str

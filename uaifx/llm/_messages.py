@@ -1,7 +1,7 @@
 """Messages, and the short way to write them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 import attrs
 
@@ -38,6 +38,7 @@ def _as_parts(parts: Iterable[Part | str]) -> tuple[Part, ...]:
     return tuple([Text(part) if isinstance(part, str) else part for part in parts])
 
 
+@final
 @attrs.frozen
 class Message(Memoizing):
     """One entry of a history. Treat the JSON inside its parts as immutable too."""

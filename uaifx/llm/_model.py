@@ -1,6 +1,7 @@
 """Which model a request goes to."""
 
 import re
+from typing import final
 
 import attrs
 
@@ -18,6 +19,7 @@ def names_credential(name: str) -> bool:
     return _CREDENTIAL.search(name) is not None
 
 
+@final
 @attrs.frozen(kw_only=True)
 class Limits:
     """A model's sizes in tokens. None means that one is not known."""
@@ -30,6 +32,7 @@ class Limits:
     """The most that the model can write in one turn. It is never sent."""
 
 
+@final
 @attrs.frozen(kw_only=True)
 class Capabilities:
     """Turn off what a model lacks, and a request that uses it fails before it is sent."""
@@ -41,6 +44,7 @@ class Capabilities:
     structured_output: bool = True
 
 
+@final
 @attrs.frozen
 class Model:
     """A model and the way to reach it. Made by `model("provider:id")` or `adapter.model(id)`.

@@ -4,16 +4,20 @@ import mimetypes
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias, final
 
 import attrs
 
 from ._json import Json, JsonObject
 
 
+@final
 @attrs.frozen
 class Origin:
-    """Who produced a part, with the opaque `data` (signatures, ids) that they want back."""
+    """Who produced a part, with the opaque `data` (signatures, ids) that they want back.
+
+    The data is sent only to the model that made it.
+    """
 
     provider: str
     protocol: str
@@ -21,6 +25,7 @@ class Origin:
     data: JsonObject = attrs.field(factory=dict, repr=False, hash=False)
 
 
+@final
 @attrs.frozen(kw_only=True)
 class Citation:
     """A source for a `Text` part. `start` and `end` index its characters, where known."""
@@ -36,6 +41,7 @@ def _as_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:
     return tuple(citations)
 
 
+@final
 @attrs.frozen
 class Text:
     """Plain text, with the sources that the model cited for it."""
@@ -71,16 +77,19 @@ class _Media:
         return cls(file.read_bytes(), media_type, name=file.name)
 
 
+@final
 @attrs.frozen
 class Image(_Media):
     """`Image(data, "image/png")`, `Image(url=...)` or `Image.from_path(...)`."""
 
 
+@final
 @attrs.frozen
 class Document(_Media):
     """`Document(data, "application/pdf")`, `Document(url=...)` or `Document.from_path(...)`."""
 
 
+@final
 @attrs.frozen
 class Reasoning:
     """The model's thinking. `text` is empty where the provider keeps it encrypted."""
@@ -107,6 +116,7 @@ class ToolCall:
             raise TypeError(f"A call's input is a dict or text, not {type(self.input).__name__}.")
 
 
+@final
 @attrs.frozen
 class HostedToolCall:
     """A call that the provider ran itself, such as a web search."""
@@ -117,6 +127,7 @@ class HostedToolCall:
     origin: Origin | None = attrs.field(default=None, kw_only=True)
 
 
+@final
 @attrs.frozen
 class HostedToolResult:
     """What a `HostedToolCall` gave, in the provider's own shape."""
@@ -126,6 +137,7 @@ class HostedToolResult:
     origin: Origin | None = attrs.field(default=None, kw_only=True)
 
 
+@final
 @attrs.frozen
 class CacheHint:
     """Asks the provider to cache the prompt up to here. Only a hint: some cache by themselves."""
@@ -151,6 +163,7 @@ def _as_files(files: Iterable[Image | Document]) -> tuple[Image | Document, ...]
     return tuple(files)
 
 
+@final
 @attrs.frozen
 class Ok:
     """A tool's result. `value` is its JSON form, as the model sees it."""
@@ -166,6 +179,7 @@ class Ok:
     It is never sent or saved."""
 
 
+@final
 @attrs.frozen
 class Failure:
     """Why a call has no result. The model reads `reason`; `exception` is never sent or saved."""

@@ -1,7 +1,7 @@
 """One request, in words that belong to no provider."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final
 
 import attrs
 
@@ -32,6 +32,7 @@ class DescribesTools(Protocol):
     def descriptors(self) -> tuple[ToolDescriptor, ...]: ...
 
 
+@final
 @attrs.frozen
 class ForceTool:
     """The `tool_choice` that makes the model call one tool."""
@@ -43,6 +44,7 @@ ToolChoice: TypeAlias = Literal["auto", "none", "required"] | ForceTool
 Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
+@final
 @attrs.frozen
 class OutputSchema:
     """Holds the answer's text to a JSON Schema, in the provider's native mode."""
@@ -117,12 +119,28 @@ def _optional(kinds: type | tuple[type, ...], wanted: str) -> Any:
     return check
 
 
+@final
 @attrs.frozen(init=False)
 class Request:
-    """What to ask of which model. `prompt=` appends a user message to `messages`.
+    """What to ask of which model. A setting that is left out has the provider's default.
 
-    `reasoning` is an effort or a budget in tokens. `provider_options` maps a provider or protocol
-    to fields that are merged into its native request. `headers` go to whichever provider is used.
+    Args:
+        model: Made by `model("provider:id")`.
+        system (str): The instructions: a string, or several parts.
+        messages (Iterable[Message]): The history so far.
+        prompt (str | Message): Is appended to `messages`, as a user message if it is a string.
+        tools (Toolkit): Or `ToolDescriptor`s. `agent` sets them from its toolkit.
+        tool_choice (ToolChoice): `"auto"`, `"none"`, `"required"` or `ForceTool(name)`.
+        parallel_tool_calls (bool): Whether one turn may make several calls.
+        max_tokens (int): The most tokens of the answer.
+        temperature (float): As the provider defines it.
+        top_p (float): As the provider defines it.
+        stop (str | Iterable[str]): Text at which the model stops.
+        reasoning (Effort | int): An effort from `"none"` to `"max"`, or a budget in tokens.
+        output_schema (OutputSchema): For the provider's JSON Schema mode. `generate_as` sets it.
+        provider_options (Mapping[str, JsonObject]): Native fields by provider or protocol, as in
+            `{"groq": {"seed": 1}}`. Objects merge, and `None` removes a field.
+        headers (Mapping[str, str]): Extra HTTP headers, for whichever provider is used.
     """
 
     model: Model = attrs.field()

@@ -20,7 +20,10 @@ class StorageError(ValueError):
 
 
 def to_json(value: object) -> Json:
-    """The JSON form of a message, request, turn or event. Keys and headers are left out."""
+    """A message, request, turn or event as JSON.
+
+    API keys, headers, credentials in a base URL's query and a `Failure`'s exception are left out.
+    """
     from ._converter import converter
 
     return converter.unstructure(value)
@@ -45,7 +48,17 @@ def _describe(error: BaseException, _kind: type | None) -> str:
 
 
 def dump_history(history: Iterable[Message]) -> str:
-    """A JSON document that `load_history` opens, in this release and every later one."""
+    """A JSON document that `load_history` opens, in this release and every later one.
+
+    ```json
+    {"format": "uaifx.history", "version": 1,
+     "messages": [{"role": "user", "parts": [{"type": "text", "text": "Hi"}]}]}
+    ```
+
+    A part's `type` is its class name in snake case. Its fields follow, except those that have
+    their default, and bytes are base64. A lone surrogate, which UTF-8 cannot hold, is saved as
+    U+FFFD. The version is 2 if the history holds a summary.
+    """
     messages = []
     for message in history:
         if not isinstance(message, Message):  # it would be saved, and then never open

@@ -1,6 +1,6 @@
 """One finished answer of a model."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 import attrs
 
@@ -11,12 +11,15 @@ from ._usage import Bill, Price, Usage
 Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "pause", "other"]
 
 
+@final
 @attrs.frozen
 class Turn:
     """A model's whole answer. Append `message` to the history to go on."""
 
     message: Message
     finish: Finish = "stop"
+    """Why it ended. `content_filter` covers refusals, and after `pause` the provider wants the
+    history sent back. A call that `length` or a filter cut off is left out of the message."""
     usage: Usage = attrs.Factory(Usage)
     model: str | None = attrs.field(default=None, kw_only=True, eq=False)
     """Who answered, as `provider:id`, also after a `Fallback`."""

@@ -69,12 +69,13 @@ class Shape:
             make_class: Any = TypedDict
             self._codec = codec_for(make_class("Answer", {"value": kind}))
         self._schema = self._codec.schema
-        self._tool = ToolDescriptor(self.name, "Give the final answer.", self._schema)
+        purpose = "Give the final answer with this tool, not in text."
+        self.tool = ToolDescriptor(self.name, purpose, self._schema)
 
     def phrased(self, request: Request, way: Way) -> Request:
         if way == "native":
             return request.evolve(output_schema=OutputSchema(self.name, self._schema))
-        tools = (*request.tools, self._tool)
+        tools = (*request.tools, self.tool)
         if way == "forced tool":
             return request.evolve(tools=tools, tool_choice=ForceTool(self.name))
         return request.evolve(tools=tools, system=(*request.system, self.advice(way)))
