@@ -18,7 +18,13 @@ _forks = multiprocessing.get_context("forkserver")
 # One that cannot be imported, for want of an extra, is skipped.
 _forks.set_forkserver_preload(
     [
-        *("pytest", "uaifx.cli._commands.conversation", "uaifx.llm._converter"),
+        *(
+            "pytest",
+            "uaifx.cli._commands.conversation",
+            "uaifx.cli._commands.batch",
+            "uaifx.cli._commands.show",
+            "uaifx.llm._converter",
+        ),
         *("uaifx.providers.openai_chat", "uaifx.integrations.mcp._remote", "annotated_types"),
     ]
 )
@@ -99,6 +105,16 @@ async def pay(to: str) -> str:
         ledger.write(to + ";")
     return "paid"
 
+@tool(needs_approval=True)
+async def pay_slowly(to: str) -> None:
+    with open("paid", "a") as ledger:
+        ledger.write(to + ";")
+    await trio.sleep_forever()
+
+@dataclasses.dataclass
+class Verdict:
+    score: int
+
 age = Tool.interaction("age", answer=int)
 done = Tool.signal("done", parameters={"type": "object"})
 ask = Tool.interaction("ask")
@@ -138,6 +154,12 @@ def saved(name="h.json"):
 
 def paid():
     return Path("paid").read_text() if Path("paid").exists() else ""
+
+
+async def until(condition):
+    with trio.fail_after(30):
+        while not condition():  # noqa: ASYNC110
+            await trio.sleep(0.01)
 
 
 def start(args, streams, env=None, terminal=False):

@@ -134,6 +134,14 @@ def test_the_rows_of_a_question_hide_nothing(ascii_only):
     assert {char for char in text if not " " <= char <= "~"} == set("" if ascii_only else "é漢")
 
 
+@pytest.mark.parametrize(("glob", "advice"), [("pay_", "pay"), ("", ""), ("search", "")])
+async def test_a_guard_that_matches_nothing_is_refused(glob, advice):
+    async with socket_server(says("ok")) as server:
+        result = await uaifx("run", "Go", *at(server), *TOOLS, "--tools=kit:search", "--ask", glob)
+    assert (result.status, server.received) == (2, [])
+    assert advice in result.error.partition("would guard nothing")[2]
+
+
 async def test_piped_input_never_approves():
     async with socket_server(calls(PAY), says("ok")) as server:
         result = await uaifx("chat", *at(server), *TOOLS, stdin=b"Go\ny\n")

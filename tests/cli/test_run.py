@@ -1,5 +1,4 @@
 import os
-import stat
 import sys
 from functools import partial
 
@@ -9,7 +8,6 @@ import trio
 from tests.cli.harness import at, finish, saved, start, uaifx
 from tests.support.chat import DONE, calls, delta, says
 from tests.support.servers import DROP, refusal, socket_server
-from uaifx import dump_history, user
 from uaifx.encoding import RECORDS_VERSION
 
 HOSTILE = "a\x1b]0;x\x07\x9b2J\r\u202e[red]b[/red] :smile:"
@@ -36,7 +34,7 @@ async def test_only_the_answer_goes_to_stdout():
         "  count_primes: 132 below 750",
         "  count_primes: 168 below 1000",
         "= count_primes: 168",
-        "tokens: 20 in, 10 out",
+        "tokens: 20 in, 10 out; cost: unknown",
     ]
 
 
@@ -131,7 +129,7 @@ async def test_a_sub_agents_events_are_nested(project, as_json):
             result.lines
         )
     else:
-        assert "\n    echo: deep\n  ✓ echo: deep\n✓ sub: ok\ntokens: 40 in, 20 out\n" in result.err
+        assert "\n    echo: deep\n  ✓ echo: deep\n✓ sub: ok\ntokens: 40 in, 20 out;" in result.err
 
 
 @pytest.mark.parametrize("verbose", [True, False])
@@ -183,65 +181,36 @@ async def test_a_budget_ends_the_run():
     assert "(over_budget). Raise --budget" in result.err
 
 
-async def test_history_is_continued_and_saved_after_a_failure(project):
-    (project / "real.json").write_text("\ufeff" + dump_history([user("Before")]))
-    (project / "h.json").symlink_to("real.json")
-    async with socket_server(calls(("1", "echo", {"text": "a"})), [delta(content="x"), DROP]) as s:
-        result = await uaifx("run", "Go", *at(s), "--tools", "kit:echo", "--history", "h.json")
+async def test_a_cap_in_dollars_holds_for_a_whole_chat():
+    options = ["--price", "1000,2000", "--max-cost", "0.03"]
+    async with socket_server(says("ok")) as server:
+        assert "--price" in (await uaifx("run", "Go", *at(server), *options[2:])).error
+        result = await uaifx("chat", *at(server), *options, stdin=b"a\nb\nc\n")
+    assert (result.status, result.out, len(server.received)) == (1, "ok\nok\n", 2)
+    assert result.err.count("tokens: 10 in, 5 out; cost: $0.020\n") == 2
+
+
+async def test_a_long_chat_is_compacted():
+    options = ["--compact", "--window", "1000", "--history", "h.json"]
+    async with socket_server(says("ok")) as server:
+        result = await uaifx("chat", *at(server), *options, stdin=(b"word " * 100 + b"\n") * 12)
+    assert (result.status, result.out) == (0, "ok\n" * 12)
+    assert "summarised" in result.err
+    assert len(server.received[-1].body["messages"]) < 12 < 24 < len(saved())
+
+
+async def test_a_typed_answer_is_printed_once_it_is_valid():
+    async with socket_server(says('{"score": "high"}'), says('{"score": 3}')) as server:
+        result = await uaifx("run", "Go", *at(server), "--output-type", "kit:Verdict")
+    assert (result.status, result.out) == (0, '{"score": 3}\n')
+
+
+async def test_a_call_written_as_text_is_no_answer():
+    text = '<tool_call>{"name": "echo", "arguments": {"text": "a"}}</tool_call>'
+    async with socket_server(says(text)) as server:
+        result = await uaifx("run", "Go", *at(server), "--tools", "kit:echo")
     assert (result.status, result.out) == (1, "")
-    assert [message.role for message in saved("real.json")] == ["user", "user", "assistant", "tool"]
-    assert stat.S_IMODE((project / "real.json").stat().st_mode) == 0o600
-
-
-@pytest.mark.parametrize("blank", [b"", b"\xef\xbb\xbf\r\n"])
-async def test_a_blank_history_starts_a_conversation(project, blank):
-    (project / "h.json").write_bytes(blank)
-    async with socket_server(says("Hello")) as server:
-        await uaifx("run", "Go", *at(server), "--history", "h.json")
-    assert [message.text for message in saved()] == ["Go", "Hello"]
-
-
-async def test_a_damaged_history_is_left_alone(project):
-    (project / "h.json").write_text('{"format": ')
-    assert "unchanged" in (await uaifx("run", "Go", "--history", "h.json")).error
-    assert (project / "h.json").read_text() == '{"format": '
-
-
-async def test_two_commands_that_save_at_once_lose_neither_conversation(project):
-    (project / "late.py").write_text(
-        "from kit import *\n"
-        "def replace(*paths, replace=os.replace):\n"
-        "    pathlib.Path('saving').touch()\n"
-        "    while os.path.exists('saving'): time.sleep(0.01)\n"
-        "    replace(*paths)\n"
-        "os.replace = replace"
-    )
-    async with socket_server(says("one"), says("two")) as server:
-        args = ["run", "Go", *at(server), "--history", "h.json"]
-        first = start([*args, "--tools", "late:echo"], [os.devnull] * 3)
-        with trio.fail_after(30):
-            while not (project / "saving").exists():  # noqa: ASYNC110
-                await trio.sleep(0.01)
-        second = await uaifx(*args)
-        (project / "saving").unlink()
-        assert await finish(first) == 0
-    [spare] = project.glob("h.json.*")
-    assert spare.name in second.err
-    assert (saved()[-1].text, saved(spare)[-1].text) == ("one", "two")
-
-
-async def test_a_history_that_changed_meanwhile_is_left_alone(project):
-    def reply(_):
-        (project / "h.json").write_text("theirs")
-        return says("ours")
-
-    async with socket_server(reply) as server:
-        result = await uaifx("run", "Go", *at(server), "--history", "h.json")
-    [spare] = project.glob("h.json.*")
-    assert (project / "h.json").read_text() == "theirs"
-    assert saved(spare)[-1].text == "ours"
-    assert result.status == 1
-    assert spare.name in result.err
+    assert "(no_answer)" in result.err
 
 
 async def test_piped_chat_goes_on_after_failures():

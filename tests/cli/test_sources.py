@@ -35,7 +35,7 @@ async def test_a_run_calls_a_server_and_stops_it(project):
         result = await uaifx("run", "Go", *at(server), *options)
     assert (result.status, result.out) == (0, "ok\n")
     others = [line for line in result.err.splitlines() if line[0] not in "→✓"]
-    assert others == ["  s__burst: 0", "  s__burst: 1", "tokens: 20 in, 10 out"]
+    assert others == ["  s__burst: 0", "  s__burst: 1", "tokens: 20 in, 10 out; cost: unknown"]
     assert not is_running(int(saved()[2].tool_results[0].value))
 
 

@@ -7,6 +7,7 @@ import trio
 from tests.cli.harness import uaifx
 from uaifx import Env, Ok, tool_call
 from uaifx.cli.demo import toolkit
+from uaifx.encoding import RECORDS_VERSION
 
 
 async def test_the_listing():
@@ -20,7 +21,7 @@ async def test_the_listing():
 async def test_the_listing_as_json():
     lines = (await uaifx("tools", "--json", "kit:echo", "kit:done", "kit:ask")).lines
     assert [line["kind"] for line in lines] == ["local", "signal", "interaction"]
-    assert {line["version"] for line in lines} == {1}
+    assert {line["version"] for line in lines} == {RECORDS_VERSION}
     assert lines[0]["parameters"]["required"] == ["text"]
 
 

@@ -389,3 +389,11 @@ async def test_models_without_a_socket_speak_over_http(id):
         events = await collect(voice.speak("One. Two."))
     assert server.forms == [{"text": text, "model_id": id} for text in ("One.", "Two.")]
     assert sum(e.duration for e in events if isinstance(e, Audio)) == pytest.approx(1)
+
+
+async def test_endless_audio_is_refused(monkeypatch):
+    monkeypatch.setattr("uaifx.speech._audio.MAX_AUDIO_BYTES", 100_000)
+    server = FormServer(as_audio(itertools.repeat(tone().data), "audio/pcm"))
+    async with synthesizer("elevenlabs", URL, transport=server) as voice:
+        with pytest.raises(MalformedResponseError, match="is over"):
+            await collect(voice.stream("Hi."))

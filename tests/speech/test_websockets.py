@@ -243,6 +243,25 @@ async def test_silence_is_a_stall_only_once_the_input_has_ended(protocol, mock_c
             [event async for event in events]
 
 
+@pytest.mark.parametrize("greets", [True, False])
+async def test_endless_messages_that_say_nothing_are_a_timeout(protocol, mock_clock, greets):
+    async def script(peer):
+        if greets:
+            await protocol.greet(peer)
+            await read_to_end(protocol, peer)
+        while True:
+            await peer.send({"type": "ping"})
+            await trio.testing.wait_all_tasks_blocked(0.001)
+            mock_clock.jump(4)
+
+    async with (
+        websocket_server(protocol, script) as server,
+        protocol.service(server.url, timeouts=Timeouts(stall=20, output=60), retry=None) as stream,
+    ):
+        with pytest.raises(ModelTimeoutError, match="60 s"):
+            await collect(stream(protocol.source()))
+
+
 async def test_a_server_that_never_answers_the_handshake(protocol, mock_clock):
     async def listen_only(stream):
         await stream.receive_some()

@@ -7,19 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, get_args
 
 from uaifx.agents import DEFAULT_MAX_STEPS
-from uaifx.llm import Effort
+from uaifx.llm import Effort, Price
 
 from ._errors import UsageError
 
 _EXAMPLES = """\
 examples:
   uaifx run --tools uaifx.cli.demo:toolkit "How many primes are below 250000?"
-  uaifx run --model openai:gpt-5 - < question.txt > answer.txt
+  uaifx run --model openai:gpt-5 "Summarise this." < report.txt > summary.txt
   uaifx chat --model ollama:qwen3 --tools app:toolkit --history chat.json
+  uaifx batch questions.txt -o answers.jsonl --model openai:gpt-5 --max-cost 5
+  uaifx show --store chats.db ticket-7 --html ticket.html
   uaifx prepare --model openai:gpt-5 --tools app:toolkit "Hello"
   uaifx chat --model openai:gpt-5 --mcp mcp.json --shell work --ask 'bash*'
   uaifx tools app:toolkit
 """
+_STORE = "a SQLite file or a postgresql:// URL"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,8 +73,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         metavar="PROMPT",
         help="piped input is added; - is only that",
     )
-    _add_agent_options(run)
-    resuming = run.add_argument_group("resuming a suspended run, with --history and no prompt")
+    _add_output_type(_add_agent_options(run, budget_for="a prompt"))
+    _add_conversation_options(run)
+    resuming = run.add_argument_group("answering a saved conversation's questions, with no prompt")
     _repeatable(resuming, "--approve", "ID", "let this call run")
     _repeatable(resuming, "--deny", "ID[=REASON]", "refuse this call or question")
     _repeatable(resuming, "--answer", "ID=JSON", "answer this question")
@@ -82,7 +86,33 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "Hold a conversation. Ctrl-C stops a turn and Ctrl-D leaves.\n"
         "From a pipe, each line is one message.",
     )
-    _add_agent_options(chat)
+    _add_agent_options(chat, budget_for="a prompt")
+    _add_conversation_options(chat)
+    chat.set_defaults(output_type=None)
+
+    _add_batch_options(
+        command(
+            "batch",
+            "answer a file of prompts",
+            "Run one agent for each input, and write one JSON record for each, in order.\n"
+            "After a stop or a crash, the same command goes on and repeats no finished input.",
+            has_json=False,
+        )
+    )
+
+    show = command(
+        "show",
+        "list saved conversations, or print one",
+        "List the conversations in a store, or print one with its times, tokens and cost.",
+    )
+    show.add_argument("conversation", nargs="?", type=_text, metavar="ID", help="in --store")
+    source = show.add_mutually_exclusive_group(required=True)
+    source.add_argument("--store", metavar="DB", help=_STORE)
+    source.add_argument("--history", metavar="FILE", help="a history file, which has no times")
+    show.add_argument(
+        "--prefix", default="", type=_text, metavar="TEXT", help="list only ids that begin so"
+    )
+    show.add_argument("--html", metavar="FILE", help="write a page with a timeline instead")
 
     prepare = command(
         "prepare",
@@ -130,6 +160,16 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         "--class-name", default="Tools", metavar="NAME", help="(default: %(default)s)"
     )
 
+    login = command(
+        "login",
+        "log in to an MCP server",
+        "Log in to an MCP server with your browser. Later commands use the stored tokens.",
+        has_json=False,
+    )
+    login.add_argument("server", nargs="?", metavar="NAME", help="if the file has several")
+    _repeatable(login, "--mcp", "FILE", "an mcpServers JSON file", required=True)
+    login.add_argument("--logout", action="store_true", help="delete the tokens instead")
+
     worker = command(
         "worker",
         "run durable agents for a Temporal server",
@@ -175,17 +215,31 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         unquoted = "prompt" in args and not any(word.startswith("-") for word in extra)
         advice = ". Put the prompt in quotes" if unquoted else ""
         commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extra)}{advice}")
-    if args.command == "run":
-        _check_prompt(run, args)
+    if mistake := _mistake_in(args):
+        commands.choices[args.command].error(mistake)
     return args
 
 
-def _check_prompt(run: argparse.ArgumentParser, args: argparse.Namespace) -> None:
-    if args.approve or args.deny or args.answer:
-        if args.history is None or args.prompt is not None:
-            run.error("--approve, --deny and --answer take --history FILE and no prompt")
-    elif args.prompt is None and args.history is None:
-        run.error("the following arguments are required: PROMPT")
+def _mistake_in(args: argparse.Namespace) -> str | None:
+    """Options that are wrong only together."""
+    if args.command in ("run", "chat") and (args.store is None) != (args.conversation is None):
+        return "--store DB and --conversation ID go together"
+    if getattr(args, "window", None) and not args.compact:
+        return "--window needs --compact"
+    if args.command == "run":
+        is_saved = args.history is not None or args.store is not None
+        if (args.approve or args.deny or args.answer) and not (is_saved and args.prompt is None):
+            return "--approve, --deny and --answer take --history or --store, and no prompt"
+        if args.prompt is None and not is_saved:
+            return "the following arguments are required: PROMPT"
+    if args.command == "show":
+        if args.history is not None and (args.conversation is not None or args.prefix):
+            return "a --history file holds one conversation, which has no ID"
+        if args.html is not None and args.history is None and args.conversation is None:
+            return "--html needs the ID of a conversation"
+        if args.html is not None and args.json:
+            return "give either --html or --json"
+    return None
 
 
 def _add_model_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -223,7 +277,9 @@ def _add_speech_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--base-url", metavar="URL", help="such as http://localhost:8000/v1")
 
 
-def _add_agent_options(parser: argparse.ArgumentParser) -> None:
+def _add_agent_options(
+    parser: argparse.ArgumentParser, *, budget_for: str
+) -> argparse._ArgumentGroup:
     model = _add_model_options(parser)
     model.add_argument(
         "--retries",
@@ -250,13 +306,69 @@ def _add_agent_options(parser: argparse.ArgumentParser) -> None:
         "--budget",
         type=_at_least(1, int),
         metavar="TOKENS",
-        help="ask the model no more once a prompt has used this many, sub-agents included",
+        help=f"ask the model no more once {budget_for} has used this many, sub-agents included",
     )
     agent.add_argument(
-        "--history",
-        metavar="FILE",
-        help="continue the conversation in FILE if it exists, and save it there",
+        "--max-cost",
+        type=_at_least(0, float),
+        metavar="DOLLARS",
+        help="ask the model no more once this much is spent in all",
     )
+    model.add_argument(
+        "--price",
+        type=_price,
+        metavar="IN,OUT",
+        help="dollars for a million tokens (default: the list in the `prices` extra)",
+    )
+    agent.add_argument(
+        "--compact", action="store_true", help="summarise older messages when the window is full"
+    )
+    agent.add_argument(
+        "--window",
+        type=_at_least(256, int),
+        metavar="TOKENS",
+        help="the window for --compact (default: the model's own)",
+    )
+    return agent
+
+
+def _add_output_type(group: argparse._ArgumentGroup) -> None:
+    group.add_argument(
+        "--output-type",
+        metavar="MODULE:ATTR",
+        help="the type of the answer, or a .json file with its JSON Schema",
+    )
+
+
+def _add_conversation_options(parser: argparse.ArgumentParser) -> None:
+    saving = parser.add_argument_group("saving the conversation as it happens, and continuing it")
+    place = saving.add_mutually_exclusive_group()
+    place.add_argument("--history", metavar="FILE", help="a JSON file")
+    place.add_argument("--store", metavar="DB", help=_STORE)
+    saving.add_argument("--conversation", type=_text, metavar="ID", help="its name in --store")
+
+
+def _add_batch_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        metavar="INPUTS",
+        help='a prompt a line, or JSON Lines with "prompt" and perhaps "id"; - is stdin',
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="for the records (default: stdout)")
+    parser.add_argument("--store", metavar="DB", help=f"{_STORE} (default: INPUTS.db)")
+    pace = parser.add_argument_group("pace")
+    pace.add_argument(
+        "--concurrency",
+        type=_at_least(1, int),
+        default=16,
+        metavar="N",
+        help="inputs at once (default: %(default)s)",
+    )
+    for unit in ("requests", "tokens"):
+        pace.add_argument(
+            f"--{unit}-per-minute", type=_at_least(1, int), metavar="N", help="the provider's limit"
+        )
+    _add_output_type(_add_agent_options(parser, budget_for="the batch"))
 
 
 def _add_tool_options(
@@ -306,6 +418,14 @@ def _text(text: str) -> str:
             f"this is not {sys.getfilesystemencoding()} text. Convert it, for example with iconv"
         ) from None
     return text
+
+
+def _price(text: str) -> Price:
+    try:
+        input, output = map(float, text.split(","))
+        return Price(input=input, output=output)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected two prices, as in 3,15, not {text!r}") from None
 
 
 def _reasoning(text: str) -> str | int:

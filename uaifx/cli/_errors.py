@@ -1,10 +1,15 @@
 """Every failure as one line that ends in a next step."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from uaifx.effect import leaves
+from uaifx.agents import JournalBusy, Outcome, StaleAnswer
+from uaifx.effect._nursery import leaves
 from uaifx.integrations.mcp import McpError
-from uaifx.llm import ErrorKind, JsonObject, Model, ModelError
+from uaifx.llm import ErrorKind, JsonObject, Model, ModelError, StorageError
+from uaifx.store import StoreError
+from uaifx.tools import InvalidRule
 
 from ._text import one_line
 
@@ -14,7 +19,7 @@ _NEXT_STEP: dict[ErrorKind, str] = {
     "authentication": "Check the provider's key.",
     "rate_limit": "Wait a little and try again.",
     "invalid_request": "Check --model, --base-url and the other options.",
-    "context_length": "Shorten the prompt, start a new conversation or choose another --model.",
+    "context_length": "Shorten the prompt, add --compact or start a new conversation.",
     "not_found": "Check the name in --model, and --base-url if you gave one.",
     "overloaded": "Try again later, or choose another --model.",
     "server": "Try again; if it lasts, look at the server's status or log.",
@@ -24,7 +29,19 @@ _NEXT_STEP: dict[ErrorKind, str] = {
     "timeout": "Check that the server is working, and try again.",
     "connection": "Check the network and --base-url, and that the server is running.",
     "unsupported": "Choose another --model, or leave out what it lacks.",
+    "over_budget": "Raise --budget or --max-cost.",
     "other": "Check that --model and --base-url suit this server, and try again.",
+}
+
+
+_UNFINISHED: dict[Outcome | None, str] = {
+    "truncated": "The answer was cut short (truncated). Raise --max-tokens, or ask for less.",
+    "filtered": "The provider's filter stopped the answer (filtered). Reword the prompt.",
+    "no_answer": "The model gave no usable answer (no_answer). Try again, or another --model.",
+    "step_limit": "The model was still calling tools (step_limit). Raise --max-steps.",
+    "over_budget": "The budget is spent (over_budget). Raise --budget or --max-cost.",
+    "suspended": "A call waits for an answer (suspended). A new prompt would drop it.",
+    "cancelled": "Another process stopped the run (cancelled). Go on with no prompt.",
 }
 
 
@@ -55,6 +72,22 @@ class Stopped(CommandError):
         self.status = 128 + signum
 
 
+@contextmanager
+def writing(path: str, failure: type[CommandError], flag: str = "-o") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise failure(
+            f"Cannot write {path}: {error.strerror}. Name another file with {flag}."
+        ) from None
+
+
+def why_unfinished(outcome: Outcome | None) -> str | None:
+    if outcome in ("finished", "signalled"):
+        return None
+    return _UNFINISHED.get(outcome, f"The run did not finish ({outcome}).")
+
+
 def summary(error: BaseException) -> str:
     """The type and message of an exception, or of each one in a group."""
     named = (f"{type(leaf).__name__}: {leaf}".removesuffix(": ") for leaf in leaves(error))
@@ -72,8 +105,12 @@ def as_command_error(error: BaseException, model: Model | None = None) -> Comman
     if isinstance(first, ModelError) and not others:
         failure = CommandError(f"{str(first).rstrip('.')}. {_next_step(first, model)}")
         failure.kind = first.kind
-    elif isinstance(first, McpError) and not others:
+    elif isinstance(first, McpError | StoreError | StorageError) and not others:
         failure = CommandError(str(first))
+    elif isinstance(first, InvalidRule | StaleAnswer) and not others:
+        failure = UsageError(str(first))
+    elif isinstance(first, JournalBusy) and not others:
+        failure = UsageError("Another command is using this conversation. Try again after it.")
     else:
         failure = CommandError(crash("Unexpected error", error))
     failure.__cause__ = error

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from uaifx.effect import leaves
+from uaifx.effect._nursery import leaves
 
 from ._arguments import parse
 from ._errors import CommandError, Stopped, as_command_error
@@ -18,11 +18,14 @@ _BROKEN_PIPE = 141
 _MODULES = {
     "run": "conversation",
     "chat": "conversation",
+    "batch": "batch",
+    "show": "show",
     "prepare": "listing",
     "tools": "listing",
     "plugins": "listing",
     "serve": "mcp",
     "generate": "mcp",
+    "login": "mcp",
     "transcribe": "speech",
     "speak": "speech",
     "worker": "worker",

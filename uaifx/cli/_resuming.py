@@ -1,11 +1,13 @@
 """What one process prints of a suspended run, and how the next one reads the answers."""
 
+import functools
 import os
+import re
 import shlex
 import shutil
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from uaifx.agents import open_questions
 from uaifx.encoding import visible
@@ -14,9 +16,9 @@ from uaifx.tools import Answer, Question
 
 from ._arguments import parse
 from ._errors import UsageError
-from ._terminal.asking import question_rows
+from ._terminal.asking import is_yes_or_no, question_rows
 
-_NOT_REPEATED = ("command", "prompt", "history", "approve", "deny", "answer")
+_NOT_REPEATED = ("command", "prompt", "approve", "deny", "answer")
 _WIDTH = 80
 
 
@@ -28,8 +30,8 @@ def read_answers(args: Namespace, history: Sequence[Message]) -> list[Answer]:
             id, _, rest = (word, "", "") if flag == "approve" else word.partition("=")
             if (question := waiting.pop(id, None)) is None:
                 raise UsageError(
-                    f"--{flag} {id}: no open question has this id, or it is answered twice. "
-                    "Leave out the answers to see what is open."
+                    f"--{flag} {id}: no open question has this id. It may have been answered "
+                    "already. Leave out the answers to see what is open, or to go on."
                 )
             try:
                 answers.append(_answer(question, flag, rest))
@@ -41,8 +43,8 @@ def read_answers(args: Namespace, history: Sequence[Message]) -> list[Answer]:
 def _answer(question: Question, flag: str, text: str) -> Answer:
     if flag == "deny":
         return question.deny(text or None)
-    if flag != (fitting := "approve" if question.kind == "approval" else "answer"):
-        raise ValueError(f"this is an {question.kind}. Use --{fitting} or --deny.")
+    if flag != (fitting := "approve" if is_yes_or_no(question) else "answer"):
+        raise ValueError(f"this {question.kind} does not take it. Use --{fitting} or --deny.")
     if flag == "approve":
         return question.approve()
     try:
@@ -52,18 +54,27 @@ def _answer(question: Question, flag: str, text: str) -> Answer:
     return question.answer(value)
 
 
-def resume_command(args: Namespace, history: str) -> list[str]:
-    """`uaifx run` with the options of this command, since tools and policy are not saved."""
-    words = [*_program(), "run"]
-    for name, default in vars(parse(["run", "-"])).items():
-        if name in _NOT_REPEATED or (value := getattr(args, name, default)) == default:
+def resume_command(args: Namespace, where: Mapping[str, str]) -> list[str]:
+    """`uaifx run` with the options of this command, since tools and policy are not saved.
+
+    `where` has the options that name the conversation.
+    """
+    words, given = [*_program(), "run"], {**vars(args), **where}
+    for name, default in _defaults_of_run().items():
+        if name in _NOT_REPEATED or (value := given.get(name, default)) == default:
             continue
-        flag = "--" + name.replace("_", "-")
-        if name == "base_url" and ("@" in value or "?" in value):
-            value = "YOUR_BASE_URL"  # it may hold a key, and this goes to logs
+        if name in ("base_url", "store") and re.search(r"://.*[@?]", value):
+            value = f"YOUR_{name.upper()}"  # it may hold a key, and this goes to logs
+        elif name == "price":
+            value = f"{value.input},{value.output}"
         for one in value if isinstance(value, list) else [value]:
-            words += _option(flag, one)
-    return [*words, "--history", history]
+            words += _option("--" + name.replace("_", "-"), one)
+    return words
+
+
+@functools.cache
+def _defaults_of_run() -> dict[str, object]:
+    return vars(parse(["run", "-"]))
 
 
 def _option(flag: str, value: object) -> list[str]:
@@ -75,7 +86,7 @@ def _option(flag: str, value: object) -> list[str]:
 def describe(questions: Sequence[Question], command: Sequence[str], *, ascii_only: bool) -> str:
     rows = []
     for question in questions:
-        is_approval = question.kind == "approval"
+        is_approval = is_yes_or_no(question)
         yes = ["--approve", question.id] if is_approval else ["--answer", f"{question.id}=JSON"]
         rows += [
             "",

@@ -1,10 +1,11 @@
-"""Makes text from models, tools and servers safe to show."""
+"""Words for values and amounts. Text from models, tools and servers is made safe to show."""
 
 import json
+import math
 import re
 
 from uaifx.encoding import RECORDS_VERSION, visible
-from uaifx.llm import JsonObject
+from uaifx.llm import JsonObject, Usage
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
@@ -34,3 +35,31 @@ def readable_json(value: object, indent: int | None = None, encoding: str = "utf
 def _inert(char: str, encoding: str) -> str:
     is_plain = visible(char) == char and char.encode(encoding, "ignore")
     return char if is_plain else json.dumps(char)[1:-1]
+
+
+def describe_usage(usage: Usage) -> str:
+    sides = [
+        (usage.input_tokens, "in", usage.cache_read_tokens, "cached"),
+        (usage.output_tokens, "out", usage.reasoning_tokens, "reasoning"),
+    ]
+    return ", ".join(
+        f"{count:,} {side}" + (f" ({share:,} {what})" if share else "")
+        for count, side, share, what in sides
+        if count is not None
+    )
+
+
+def describe_cost(dollars: float | None) -> str:
+    """With at least two digits that count, so that a small cost does not look like none."""
+    if not dollars:
+        return "unknown" if dollars is None else "$0"
+    return f"${dollars:,.{max(2, 1 - math.floor(math.log10(dollars)))}f}"
+
+
+def describe_seconds(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

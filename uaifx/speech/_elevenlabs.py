@@ -21,7 +21,8 @@ from uaifx.llm import (
     RateLimitError,
     ServerError,
 )
-from uaifx.wire import Body, WebSocket, provider_error, text_field
+from uaifx.wire import Body, WebSocket, provider_error
+from uaifx.wire._adapting._failures import text_field
 
 from ._audio import RECOGNITION_FORMAT, SPEECH_FORMAT, Audio, AudioFormat
 from ._remote import (

@@ -11,7 +11,8 @@ from uaifx.client import Client, model
 from uaifx.effect import Context, Env, Layer, Secret, layer
 from uaifx.llm import BaseLanguageModel, LanguageModel, Model, ModelEvent, Request, UnsupportedError
 from uaifx.providers import PROVIDERS, built_in_adapter
-from uaifx.wire import Auth, Remote, checked_base_url
+from uaifx.wire import Auth, Remote
+from uaifx.wire._adapting._endpoint import checked_base_url
 
 from ._elevenlabs import ElevenLabsSynthesizer, ElevenLabsTranscriber
 from ._extra import load_all

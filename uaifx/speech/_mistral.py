@@ -8,14 +8,8 @@ import attrs
 
 from uaifx.effect import Emit, open_producer
 from uaifx.llm import IncompleteError, JsonObject, MalformedResponseError
-from uaifx.wire import (
-    Body,
-    ServerSentEvents,
-    WebSocket,
-    json_object,
-    provider_error,
-    text_field,
-)
+from uaifx.wire import Body, ServerSentEvents, WebSocket, provider_error
+from uaifx.wire._adapting._failures import json_object, text_field
 
 from ._audio import RECOGNITION_FORMAT, Audio, AudioFormat
 from ._remote import (

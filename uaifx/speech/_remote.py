@@ -16,7 +16,8 @@ from uaifx.llm import (
     UnsupportedError,
     encode_json,
 )
-from uaifx.wire import Body, Remote, json_object, text_field
+from uaifx.wire import Body, Remote
+from uaifx.wire._adapting._failures import json_object, text_field
 
 from ._audio import RECOGNITION_FORMAT, Audio, AudioError, AudioFormat, CutShort, check_size
 from ._convert import AudioConverter

@@ -8,8 +8,10 @@ import trio
 
 from uaifx.agents import open_questions
 
-from .._dialogue import Dialogue, Suspended, make_plan, open_dialogue
+from .._dialogue import Dialogue, Suspended, open_dialogue
 from .._errors import CommandError, Stopped, UsageError
+from .._history import open_kept
+from .._loading.plan import make_plan
 from .._resuming import read_answers
 from .._terminal.asking import can_ask
 from .._terminal.input import open_lines, read_prompt
@@ -20,22 +22,23 @@ from .._terminal.signals import Signals, ignoring_ctrl_c, run_until_signal
 
 def run(args: Namespace, output: Output) -> int:
     plan = make_plan(args)
-    history = plan.file.loaded if plan.file else ()
-    if args.prompt is None and not open_questions(history):
-        raise UsageError(f"--history {args.history} has no open question. Give a prompt.")
-    answers = read_answers(args, history)
     prompt = None if args.prompt is None else read_prompt(args.prompt, output)
     asked = False
 
     async def run(_: Signals) -> int:
         nonlocal asked
-        async with open_dialogue(plan, output) as dialogue:
-            asked = True
-            try:
-                await dialogue.ask(prompt, answers)
-            except Suspended:
-                dialogue.show_open_questions()
-                raise
+        async with open_kept(args) as kept:
+            history = await kept.history()
+            answers = read_answers(args, history)
+            if prompt is None and (not history or history[-1].role == "assistant"):
+                raise UsageError("This conversation has nothing to go on with. Give a prompt.")
+            async with open_dialogue(plan, kept, output) as dialogue:
+                asked = True
+                try:
+                    await dialogue.ask(prompt, answers)
+                except Suspended:
+                    await dialogue.show_open_questions()
+                    raise
         return 0
 
     try:
@@ -60,12 +63,17 @@ def chat(args: Namespace, output: Output) -> int:
                 report(error, output, as_json=args.json, verbose=args.verbose)
                 status = error.status
 
-        async with open_dialogue(plan, output) as dialogue, open_lines(output) as read_line:
+        async with (
+            open_kept(args) as kept,
+            open_dialogue(plan, kept, output) as dialogue,
+            open_lines(output) as read_line,
+        ):
+            history = await kept.history()
             if typed:
-                _greet(dialogue)
+                _greet(dialogue, len(history))
             # Between turns Ctrl-C has nothing to stop. With piped input it ends the command.
             with signals.on_ctrl_c(lambda: None) if typed else nullcontext():
-                if can_ask(output) and open_questions(dialogue.history):
+                if can_ask(output) and open_questions(history):
                     await turn(None)
                 while True:
                     await output.drain(0)
@@ -75,15 +83,15 @@ def chat(args: Namespace, output: Output) -> int:
                         break
                     if line.strip():
                         await turn(line)
-            dialogue.show_open_questions()
+            await dialogue.show_open_questions()
         # A person saw each failure as it happened; a script has only the status.
         return 0 if typed else status
 
     return run_until_signal(chat, output)
 
 
-def _greet(dialogue: Dialogue) -> None:
-    earlier = f", {len(dialogue.history)} earlier messages" if dialogue.history else ""
+def _greet(dialogue: Dialogue, messages: int) -> None:
+    earlier = f", {messages} earlier messages" if messages else ""
     dialogue.screen.line(
         f"{dialogue.model.id}{earlier}. Ctrl-C stops a turn; Ctrl-D leaves.", "dim"
     )

@@ -26,7 +26,7 @@ def prepare(args: Namespace, output: Output) -> int:
     chosen = choose_model(args.model, args.base_url, needs_key=False)
     if isinstance(chosen, Embedded):  # it gets a port only when it is served
         chosen = model(f"openai-compatible:{chosen.spec}", base_url="http://127.0.0.1/v1")
-    history = () if args.history is None else HistoryFile(args.history, read_only=True).loaded
+    history = () if args.history is None else HistoryFile(args.history).load()
     prompt = None if args.prompt is None and history else read_prompt(args.prompt or "", output)
     toolkit = load_toolset(args).listed(output)
     request = build_request(args, chosen, history, prompt).evolve(tools=toolkit)

@@ -1,4 +1,4 @@
-"""`uaifx serve` and `uaifx generate`: be an MCP server, or write a typed client for some."""
+"""`uaifx serve`, `uaifx generate` and `uaifx login`: be an MCP server, or work with others."""
 
 import os
 from argparse import Namespace
@@ -6,11 +6,12 @@ from pathlib import Path
 
 from uaifx._extras import require_extra
 from uaifx.client import Client
-from uaifx.integrations.mcp import generate_client, serve_stdio
+from uaifx.integrations import mcp
+from uaifx.integrations.mcp import HttpServer, generate_client, serve_stdio
 from uaifx.llm import LanguageModel
 from uaifx.tools import Toolkit
 
-from .._errors import CommandError, UsageError
+from .._errors import CommandError, UsageError, writing
 from .._loading.services import load_services
 from .._loading.toolset import Toolset, load_toolset, read_servers
 from .._terminal.output import Output
@@ -48,10 +49,22 @@ def generate(args: Namespace, output: Output) -> int:
         output.stdout.encoding = "utf-8"  # as Python reads source, whatever the locale
         output.stdout.write(source)
         return 0
-    try:
+    with writing(args.output, UsageError):
         Path(args.output).write_text(source, "utf-8")
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {args.output}: {error.strerror}. Name another file with -o."
-        ) from None
+    return 0
+
+
+def login(args: Namespace, output: Output) -> int:
+    servers = {
+        name: server
+        for name, server in read_servers(args.mcp).items()
+        if isinstance(server, HttpServer)
+    }
+    if not servers:
+        raise UsageError("--mcp names no server with a url, and a program has no login.")
+    name = min(servers) if args.server is None and len(servers) == 1 else args.server
+    if name not in servers:
+        raise UsageError(f"Name one of the servers that have a url: {', '.join(servers)}.")
+    run_until_signal(lambda _: (mcp.logout if args.logout else mcp.login)(servers[name]), output)
+    warn(f"Logged {'out of' if args.logout else 'in to'} {name}.", output)
     return 0

@@ -22,7 +22,7 @@ from uaifx.speech import (
     write_wav,
 )
 
-from .._errors import CommandError, UsageError
+from .._errors import CommandError, UsageError, writing
 from .._terminal.input import read_stdin
 from .._terminal.output import Output
 from .._terminal.reporting import warn
@@ -52,7 +52,7 @@ def speak(args: Namespace, output: Output) -> int:
     path = args.output
     if not path.lower().endswith(".wav") or os.path.isdir(path):
         raise UsageError(f"-o {path!r} is not a WAV file. Name a file that ends in .wav.")
-    with _writing(path, UsageError):  # before the speech is paid for
+    with writing(path, UsageError):  # before the speech is paid for
         tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
     text = read_stdin() if args.text == "-" else args.text
     if not any(map(str.isalnum, text)):
@@ -60,7 +60,7 @@ def speak(args: Namespace, output: Output) -> int:
 
     async def speak(env: Env[SpeechSynthesizer]) -> float:
         audio = await service(env, SpeechSynthesizer).synthesize(text, voice=args.voice)
-        with _writing(path, CommandError):
+        with writing(path, CommandError):
             await write_wav(path, audio)
         return audio.duration
 
@@ -68,16 +68,6 @@ def speak(args: Namespace, output: Output) -> int:
     if args.json:
         output.stdout.write(versioned_line({"type": "speech", "file": path, "seconds": seconds}))
     return 0
-
-
-@contextmanager
-def _writing(path: str, failure: type[CommandError]) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise failure(
-            f"Cannot write {path}: {error.strerror}. Name another file with -o."
-        ) from None
 
 
 def _run_with_service(

@@ -1,9 +1,10 @@
-"""Finds what `--tools`, `--env`, `--plugin` and `--middleware` name."""
+"""Finds what `--tools`, `--env`, `--plugin`, `--middleware` and `--output-type` name."""
 
 import functools
 import importlib
 import importlib.util
 import inspect
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from uaifx.effect import Layer
+from uaifx.structured._shape import Shape
 from uaifx.tools import Tool, Toolkit
 
 from .._errors import UsageError, crash
@@ -43,6 +45,21 @@ def load_layer(spec: str) -> Layer[Any, Any]:
             "Name a Layer, or an @layer function without arguments."
         )
     return value
+
+
+def load_output_type(spec: str) -> object:
+    """A type, or the JSON Schema in a file."""
+    try:
+        if spec.lower().endswith(".json"):
+            kind = json.loads(Path(spec).expanduser().read_bytes())
+        else:
+            kind = load_attribute("--output-type", spec, inspect.isclass)
+        Shape(kind)
+    except OSError as error:
+        raise UsageError(f"Cannot read --output-type {spec}: {error.strerror}.") from None
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"Cannot use --output-type {spec}: {error}") from None
+    return kind
 
 
 def _is_tools(value: object) -> bool:

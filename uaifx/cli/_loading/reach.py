@@ -49,7 +49,7 @@ def _named(args: Namespace) -> Iterator[_Place]:
         files.append(model.removeprefix("local:"))
     yield from ((file, file) for file in files if "://" not in file)
     for spec in filter(None, [*args.tools, *given.get("env", ()), given.get("output_type")]):
-        if (place := spec.rpartition(":")[0]).endswith(".py"):
+        if (place := spec.rpartition(":")[0] or spec).endswith((".py", ".json")):
             yield place, place
         else:
             yield ".", f"what `{place}` imports from the current directory"

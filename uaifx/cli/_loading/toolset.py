@@ -1,13 +1,13 @@
 """The tools that `--tools`, `--plugin`, `--shell` and `--mcp` name."""
 
 from argparse import Namespace
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any
 
 import attrs
 
-from uaifx.integrations.mcp import McpError, Server, open_servers, read_config
+from uaifx.integrations.mcp import McpError, Server, connect, read_config
 from uaifx.tools import DuplicateToolName, Toolkit
 
 from .._errors import UsageError
@@ -29,19 +29,32 @@ class Toolset:
         return bool(self.own or self.servers)
 
     @asynccontextmanager
-    async def open(self, output: Output) -> AsyncIterator[Toolkit[Any]]:
+    async def open(self, output: Output) -> AsyncIterator[Callable[[], Awaitable[Toolkit[Any]]]]:
+        """Gives a function for the newest tools, since a server may change its list."""
+
+        async def own() -> Toolkit[Any]:
+            return self.own
+
         if not self.servers:  # then the extra is not needed
-            yield self.own
+            yield own
             return
-        async with open_servers(self.servers, on_skipped=lambda s: warn(str(s), output)) as theirs:
-            yield _composed([self.own, theirs])
+        async with connect(self.servers, on_skipped=lambda s: warn(str(s), output)) as connections:
+            last, joined = None, self.own
+
+            async def newest() -> Toolkit[Any]:
+                nonlocal last, joined
+                if (theirs := await connections.toolkit()) is not last:
+                    last, joined = theirs, _composed([self.own, theirs])
+                return joined
+
+            yield newest
 
     def listed(self, output: Output) -> Toolkit[Any]:
         """The tools, only to be described: their servers have been stopped again."""
 
         async def look(_: Signals) -> Toolkit[Any]:
-            async with self.open(output) as toolkit:
-                return toolkit
+            async with self.open(output) as newest:
+                return await newest()
 
         return run_until_signal(look, output) if self.servers else self.own
 

@@ -90,7 +90,7 @@ class _Prompt:
 
     async def ask(self) -> None:
         await self._show()
-        is_approval = self._question.kind == "approval"
+        is_approval = is_yes_or_no(self._question)
         while not self._asked.closed.is_set():
             await (self._take_verdict() if is_approval else self._take_answer())
 
@@ -129,7 +129,8 @@ class _Prompt:
                 return
             except ToolValidationError as error:
                 errors.append(str(error))
-        self._terminal.write(one_line(errors[0]) + "\n")
+        if not self._refuses(line):
+            self._terminal.write(f"{one_line(errors[0])}\nType an answer, or n to refuse.\n")
 
     def _refuses(self, line: str) -> bool:
         if no := _NO.fullmatch(line.strip()):
@@ -155,11 +156,18 @@ class _Prompt:
             return line
 
 
+def is_yes_or_no(question: Question) -> bool:
+    """An MCP server may ask only whether to go on, or to visit a URL."""
+    return question.kind == "approval" or question.answer_schema is None
+
+
 def question_rows(question: Question, width: int, *, ascii_only: bool) -> list[str]:
     """The tool and all of its arguments, as JSON, in rows that a terminal need not wrap."""
     wish = "needs approval" if question.kind == "approval" else "asks"
     rows = [f"{one_line(question.call.name)} {wish}:"]
     rows += _quoted(question.call.input, width, ascii_only, indent=2)
+    if question.defaults:
+        rows += ["Its server will assume:", *_quoted(question.defaults, width, ascii_only)]
     if question.answer_schema:
         rows += ["The answer must fit:", *_quoted(question.answer_schema, width, ascii_only)]
     return rows

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from uaifx.agents import AgentEvent, AgentState
+from uaifx.agents import AgentEvent, AgentState, AnswerReceived, Compacted, TurnRejected
 from uaifx.encoding import event_json, result_json, start_json, value_json
 from uaifx.integrations.mcp import McpProgress
 from uaifx.llm import (
@@ -17,12 +17,11 @@ from uaifx.llm import (
     Turn,
     TurnComplete,
     TurnReset,
-    Usage,
 )
 from uaifx.tools import ToolOutput, ToolProgress
 
 from .._errors import summary
-from .._text import json_line, one_line, readable_json
+from .._text import describe_cost, describe_usage, json_line, one_line, readable_json
 from .output import Output
 from .screen import Screen
 
@@ -56,13 +55,17 @@ class JsonView:
 
 
 class PersonView:
-    def __init__(self, screen: Screen, *, text_may_not_last: bool, verbose: bool) -> None:
+    def __init__(
+        self, screen: Screen, *, text_may_not_last: bool, is_typed: bool, verbose: bool
+    ) -> None:
         self._screen = screen
         # Only the answer belongs in a file or a pipe, and only the end of a turn tells what it is.
-        self._holds_text = text_may_not_last and not screen.output.stdout.isatty()
+        self._holds_text = is_typed or (text_may_not_last and not screen.output.stdout.isatty())
+        self._is_typed = is_typed
         self._limit = None if verbose else _PREVIEW_CHARS
         self._call, self._ok, self._failed = "→✓✗" if screen.is_unicode else ">=!"
         self._held: list[str] = []
+        self._answer = ""
         self._running: dict[str, str] = {}
         self._tails: dict[str | None, str] = {}
 
@@ -90,6 +93,13 @@ class PersonView:
                 screen.settle()
                 screen.line(f"The answer starts again: {reason}", "yellow")
                 screen.status([_WAITING])
+            case TurnRejected():
+                screen.aside(self._take_answer())
+                screen.line("That is no answer, so the model is asked again.", "yellow")
+                screen.status([_WAITING])
+            case Compacted():
+                screen.line("Older messages were summarised to make room.", "dim")
+                screen.status([_WAITING])
             case ToolProgress(inner, call_id=call_id, name=name):
                 if (doing := self._show_progress(call_id, name, inner, 1)) is not None:
                     self._running[call_id] = f"{name}: {doing}"
@@ -102,6 +112,11 @@ class PersonView:
 
     def finish(self, state: AgentState, resume: list[str] | None) -> None:
         screen = self._screen
+        if text := self._take_answer():
+            if state.outcome == "no_answer":
+                screen.aside(text)
+            elif not self._is_typed:
+                screen.answer(text)
         screen.aside(self._take_held())
         screen.settle()
         if self._running:
@@ -113,12 +128,18 @@ class PersonView:
             for signal in state.signals:
                 value = value_json(signal.value, trusted=True)
                 screen.answer(readable_json(value, encoding=screen.output.stdout.encoding) + "\n")
-        if counts := _describe_usage(state.usage):
-            screen.line(f"tokens: {counts}", "dim")
+        elif self._is_typed and state.outcome == "finished":
+            value = value_json(state.output, trusted=True)
+            screen.answer(readable_json(value, encoding=screen.output.stdout.encoding) + "\n")
+        if counts := describe_usage(state.usage):
+            screen.line(f"tokens: {counts}; cost: {describe_cost(state.cost)}", "dim")
 
     def _end_turn(self, turn: Turn) -> None:
         screen = self._screen
-        (screen.aside if turn.tool_calls else screen.answer)(self._take_held())
+        if turn.tool_calls:
+            screen.aside(self._take_answer() + self._take_held())
+        else:  # the loop may yet reject it
+            self._answer += self._take_held()
         if turn.finish != "pause":
             screen.settle()
         for citation in dict.fromkeys(one.url or one.title for one in turn.citations):
@@ -146,7 +167,7 @@ class PersonView:
             case TurnReset():
                 self._tails.pop(call_id, None)
                 return "starting again"
-            case ToolCallDelta() | PartComplete():
+            case ToolCallDelta() | PartComplete() | TurnRejected() | Compacted() | AnswerReceived():
                 pass
             case _:
                 doing = self._preview(_progress_value(event))
@@ -180,6 +201,10 @@ class PersonView:
         self._tails[writer] = tail = (self._tails.get(writer, "") + text)[-_TAIL_CHARS:]
         return tail
 
+    def _take_answer(self) -> str:
+        text, self._answer = self._answer, ""
+        return text
+
     def _take_held(self) -> str:
         text, self._held = "".join(self._held), []
         self._tails.clear()
@@ -191,15 +216,3 @@ def _progress_value(event: object) -> object:
         total = f" of {event.total:g}" if event.total else ""
         return event.message or f"{event.progress:g}{total}"
     return value_json(event, trusted=True)
-
-
-def _describe_usage(usage: Usage) -> str:
-    sides = [
-        (usage.input_tokens, "in", usage.cache_read_tokens, "cached"),
-        (usage.output_tokens, "out", usage.reasoning_tokens, "reasoning"),
-    ]
-    return ", ".join(
-        f"{count:,} {side}" + (f" ({share:,} {what})" if share else "")
-        for count, side, share, what in sides
-        if count is not None
-    )

@@ -11,7 +11,7 @@ import trio
 from uaifx._extras import require_extra
 from uaifx.client import model
 from uaifx.effect import Context, layer
-from uaifx.llm import Model
+from uaifx.llm import Limits, Model, Price
 
 from ._messages import Done, FetchJob, Reply, ServeJob
 from ._process import Worker, open_worker
@@ -74,7 +74,13 @@ async def local_model(
         )
     ctx.nursery.start_soon(_fail_when_it_ends, server)
     return LocalModel(
-        model(f"openai-compatible:{job.name}", base_url=f"{ready.result}/v1", api_key=job.api_key)
+        model(
+            f"openai-compatible:{job.name}",
+            base_url=f"{ready.result}/v1",
+            api_key=job.api_key,
+            limits=Limits(context_tokens=job.context_size),
+            price=Price(input=0, output=0),
+        )
     )
 
 
