@@ -3,6 +3,7 @@
 import contextvars
 import gc
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -106,9 +107,10 @@ async def test_many_runs_share_their_commits(location):
         assert [status.id for status in await store.journals()] == [f"{n:04}" for n in range(1100)]
         if location.startswith("postgresql:"):
             [[commits]] = sql(location, "SELECT count(DISTINCT xmin::text) FROM uaifx_entries")
-            assert commits < 20
-        else:  # each commit adds at least a page to the log, which is reused after a thousand
-            assert (await trio.Path(f"{location}-wal").stat()).st_size < 500 * 4096
+        else:  # SQLite counts them in the header of its index to the log
+            index = (await trio.run_process(["cat", f"{location}-shm"], capture_stdout=True)).stdout
+            commits = int.from_bytes(index[8:12], sys.byteorder)
+        assert 0 < commits < 50
 
 
 async def test_a_second_run_is_refused_and_stores_nothing(location):

@@ -17,6 +17,7 @@ be tried again, so a change does not alter itself.
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 import attrs
@@ -55,9 +56,11 @@ class Transaction:
 
     def run(self, changes: Sequence[Change[Any]]) -> list[Any]:
         self._lock([change for change in changes if isinstance(change, OfJournal)])
-        self.ledger = Ledger(self.connection, [c for c in changes if isinstance(c, OfBudget)])
+        if budgeted := [change for change in changes if isinstance(change, OfBudget)]:
+            self.ledger = Ledger(self.connection, budgeted)
         results = [change.apply(self) for change in changes]
-        self.ledger.flush()
+        if budgeted:
+            self.ledger.flush()
         self._flush()
         self._drop_empty()
         return results
@@ -130,7 +133,7 @@ class Transaction:
             " WHERE journal = column1 AND position < column2)",
             [(key, heads[key].settled) for key in self._settled],
         )
-        run(_SAVE_HEADS, [attrs.astuple(head, recurse=False) for head in heads.values()])
+        run(_SAVE_HEADS, [*map(_as_row, heads.values())])
         self._entries, self._deltas, self._settled, self._changed = [], [], set(), {}
 
     def _drop_empty(self) -> None:
@@ -140,6 +143,7 @@ class Transaction:
         )
 
 
+_as_row = attrgetter(*HEAD_COLUMNS.split(", "))
 _SAVE_HEADS = (
     f"INSERT INTO uaifx_journals ({HEAD_COLUMNS}) {{values}} ON CONFLICT (key) DO UPDATE SET "
     + ", ".join(f"{name} = excluded.{name}" for name in HEAD_COLUMNS.split(", ")[2:])

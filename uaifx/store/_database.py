@@ -6,7 +6,7 @@ statement, since a statement costs a round trip on PostgreSQL and a wait for the
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
@@ -52,7 +52,7 @@ CREATE TABLE uaifx_reservations (
 CREATE INDEX uaifx_reservations_budget ON uaifx_reservations (budget)
 """
 
-_ROWS_PER_STATEMENT = 1000
+_ROWS_AT_ONCE = 1000
 
 
 class StoreError(Exception):
@@ -108,16 +108,15 @@ class Connection(ABC):
 
     def execute_for(self, statement: str, rows: Sequence[Sequence[Value]]) -> None:
         """Run `statement` with `rows` in the place of its `{values}`."""
-        for values, parameters in _values(rows):
-            self.execute(statement.format(values=values), parameters)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            self.execute(*_filled(statement, rows[start : start + _ROWS_AT_ONCE]))
 
     def select_for(self, columns: str, source: str, rows: Sequence[Sequence[Value]]) -> list[Any]:
         """As `select`, with `rows` in the place of `{values}`."""
-        return [
-            row
-            for values, parameters in _values(rows)
-            for row in self.select(columns, source.format(values=values), parameters)
-        ]
+        found: list[Any] = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            found += self.select(columns, *_filled(source, rows[start : start + _ROWS_AT_ONCE]))
+        return found
 
 
 class Database(ABC):
@@ -161,11 +160,9 @@ def create_tables(connection: Connection, *, serial: str, name: str) -> None:
     connection.execute("INSERT INTO uaifx_format VALUES (?)", [VERSION])
 
 
-def _values(rows: Sequence[Sequence[Value]]) -> Iterator[tuple[str, list[Value]]]:
-    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        some = rows[start : start + _ROWS_PER_STATEMENT]
-        marks = f"({','.join('?' * len(some[0]))})"
-        yield f"VALUES {','.join([marks] * len(some))}", list(chain.from_iterable(some))
+def _filled(sql: str, rows: Sequence[Sequence[Value]]) -> tuple[str, list[Value]]:
+    marks = ",".join([f"({'?,' * (len(rows[0]) - 1)}?)"] * len(rows))
+    return sql.replace("{values}", f"VALUES {marks}"), [*chain.from_iterable(rows)]
 
 
 def now() -> int:

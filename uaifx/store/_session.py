@@ -5,8 +5,9 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from itertools import chain
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import attrs
 import trio
@@ -16,9 +17,12 @@ from uaifx.effect import open_plain_nursery
 from ._changes import Change, OfJournal, Renew, Sweep, Transaction
 from ._database import LEASE, Connection, Database, StoreError
 from ._reads import PAGE, Head, Row, Sighting, Span, read_heads, read_spans
-from ._worker import Batcher, Ticket, Worker, closed_error, sleep_in_real_time
+from ._worker import Batch, Batcher, Ticket, Worker, closed_error, sleep_in_real_time
 
 T = TypeVar("T")
+
+Submitted: TypeAlias = Change[Any] | Callable[[], Change[Any]]
+"""A function is called when its transaction begins."""
 
 POLL = 0.25
 """How often the database is asked what other processes did."""
@@ -35,8 +39,7 @@ class Holding:
     released: trio.Event = attrs.Factory(trio.Event)
 
 
-@attrs.frozen
-class Committed:
+class Committed(NamedTuple):
     value: Any
     safe_until: float
     """Until this `time.time()`, no one else can have found our lease to be over."""
@@ -55,17 +58,17 @@ class Session:
         self.watchers: dict[str, Callable[[str], None]] = {}
         """By journal, what to call when this process has changed it."""
         self.closing = False
-        self._changes: Batcher[Change[Any], Committed] = Batcher(self._commit, 2000)
-        self._heads = Batcher(self._read_heads, 5000)
-        self._spans = Batcher(self._read_spans, 128)
-        self._purges = Batcher(self._purge, 100_000)
+        self._changes = Batcher(self.writing, self._plan_commit, 2000)
+        self._heads = Batcher(self.reading, self._plan_heads, 5000)
+        self._spans = Batcher(self.reading, _plan_spans, 128)
+        self._purges = Batcher(self.purging, _plan_purge, 100_000)
         self._owed: deque[tuple[Change[Any], Ticket[Committed]]] = deque()
-        self._renewed: float | None = None
+        self._renewed = 0.0
         self._later: dict[Callable[[], None], float] = {}
         self._no_holdings = trio.lowlevel.ParkingLot()
         self._nothing_later = trio.lowlevel.ParkingLot()
 
-    def submit(self, change: Change[Any]) -> Ticket[Committed]:
+    def submit(self, change: Submitted) -> Ticket[Committed]:
         return self._changes.submit(change)
 
     async def change(self, change: Change[T]) -> T:
@@ -106,7 +109,8 @@ class Session:
     def call_within(self, seconds: float, function: Callable[[], None]) -> None:
         due = trio.current_time() + seconds
         self._later[function] = min(due, self._later.get(function, due))
-        self._nothing_later.unpark()
+        if self._nothing_later:
+            self._nothing_later.unpark()
 
     def forget_call(self, function: Callable[[], None]) -> None:
         self._later.pop(function, None)
@@ -136,44 +140,38 @@ class Session:
     async def purge(self) -> None:
         await self._purges.submit(None).result()
 
-    async def _purge(self, asked: Sequence[None]) -> Sequence[None]:
-        await self.purging.run(lambda connection: connection.purge())
-        return asked
+    def _plan_heads(self, asked: list[Sequence[str]]) -> Batch[dict[str, Sighting]]:
+        def results(found: dict[str, Sighting]) -> list[dict[str, Sighting]]:
+            for id, (head, _) in found.items():
+                if head.process == self.process and head.claim not in self.holdings:
+                    found[id] = Sighting(head, running=False)  # the database is yet to be told
+            return [found] * len(asked)
 
-    async def _read_heads(self, asked: Sequence[Sequence[str]]) -> list[dict[str, Sighting]]:
-        ids = set(chain.from_iterable(asked))
-        found = await self.reading.run(lambda connection: read_heads(connection, ids))
-        for id, (head, _) in found.items():
-            if head.process == self.process and head.claim not in self.holdings:
-                found[id] = Sighting(head, running=False)  # the database has not yet been told
-        return [found] * len(asked)
+        return Batch(partial(read_heads, ids=set(chain.from_iterable(asked))), results)
 
-    async def _read_spans(self, spans: Sequence[Span]) -> list[list[Row]]:
-        return await self.reading.run(lambda connection: read_spans(connection, spans))
-
-    async def _commit(self, submitted: Sequence[Change[Any]]) -> list[Committed]:
-        started, renews = time.time(), self._renewal_is_due()
-        first: list[Change[Any]] = [Renew()] if renews else []
-        if self._renewed is None:
-            first.append(Sweep())
-        changes = [*first, *submitted]
+    def _plan_commit(self, submitted: list[Submitted]) -> Batch[Committed]:
+        first: list[Change[Any]] = []
+        renewed = self._renewed
+        if self._renewal_is_due():
+            first = [Renew()] if renewed else [Renew(), Sweep()]
+            renewed = time.time()
+        changes = [*first, *(one() if callable(one) else one for one in submitted)]
 
         def work(connection: Connection) -> list[Any]:
             connection.join()
             return Transaction(connection).run(changes)
 
-        results = await self.writing.run(lambda connection: connection.transact(work))
-        if renews or self._renewed is None:
-            self._renewed = started
-        if self.watchers:
-            for change in changes:
+        def results(values: list[Any]) -> list[Committed]:
+            self._renewed = renewed
+            for change in changes if self.watchers else ():
                 if isinstance(change, OfJournal) and change.id in self.watchers:
                     self.watchers[change.id](change.id)
-        safe_until = self._renewed + LEASE
-        return [Committed(value, safe_until) for value in results[-len(submitted) :]]
+            return [Committed(value, renewed + LEASE) for value in values[len(first) :]]
+
+        return Batch(lambda connection: connection.transact(work), results)
 
     def _renewal_is_due(self) -> bool:
-        return self._renewed is None or not 0 <= time.time() - self._renewed < _RENEW_AFTER
+        return not 0 <= time.time() - self._renewed < _RENEW_AFTER
 
     async def _keep_holdings(self) -> NoReturn:
         """From the event loop, so that a process whose loop hangs loses its lease."""
@@ -207,6 +205,8 @@ class Session:
     async def _serve(self, scope: trio.CancelScope) -> None:
         with scope:
             async with open_plain_nursery() as nursery:
+                for worker in (self.purging, self.reading, self.writing):
+                    nursery.start_soon(worker.watch)
                 for batcher in (self._changes, self._heads, self._spans, self._purges):
                     nursery.start_soon(batcher.serve)
                 nursery.start_soon(self._keep_holdings)
@@ -223,28 +223,33 @@ class Session:
                 await holding.released.wait()
         with suppress(StoreError):  # then we are gone, which frees as much
             await self.flush_owed()
+        for worker in (self.purging, self.reading, self.writing):
+            await worker.aclose()
 
 
 @asynccontextmanager
 async def open_session(session: Session, *, create: bool) -> AsyncIterator[None]:
-    try:
-        await session.writing.call(lambda: session.database.prepare(create=create))
-        async with open_plain_nursery() as nursery:
-            # Shielded, since a cancelled run still has its end to store.
-            serving = trio.CancelScope(shield=True)
-            nursery.start_soon(session._serve, serving)
+    async with open_plain_nursery() as nursery:
+        # Shielded, since a cancelled run still has its end to store.
+        serving = trio.CancelScope(shield=True)
+        nursery.start_soon(session._serve, serving)
+        try:
+            await session.writing.call(lambda: session.database.prepare(create=create))
+            yield
+        finally:
             try:
-                yield
+                with trio.CancelScope(shield=True):
+                    await session._finish()
             finally:
-                try:
-                    with trio.CancelScope(shield=True):
-                        await session._finish()
-                finally:
-                    serving.cancel()
-    finally:
-        with trio.CancelScope(shield=True):
-            for worker in (session.purging, session.reading, session.writing):
-                await worker.aclose()
+                serving.cancel()
+
+
+def _plan_spans(spans: list[Span]) -> Batch[list[Row]]:
+    return Batch(partial(read_spans, spans=spans), list)
+
+
+def _plan_purge(asked: list[None]) -> Batch[None]:
+    return Batch(lambda connection: connection.purge(), lambda _: asked)
 
 
 def new_number() -> int:

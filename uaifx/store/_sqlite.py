@@ -22,6 +22,14 @@ T = TypeVar("T")
 _BUSY_WAIT = 0.25
 """SQLite's own wait for a lock. The worker then tries again, until its time is up."""
 
+_SETTINGS = (
+    "synchronous = FULL",
+    "fullfsync = ON",
+    "secure_delete = ON",
+    "temp_store = MEMORY",
+    "wal_autocheckpoint = 128",  # a log that is written over is cheaper to sync than one that grows
+)
+
 _MARGIN = 1500
 """More blank rows than fit in the three pages among which SQLite moves rows."""
 
@@ -93,12 +101,7 @@ class _Connection(Connection):
         with _creating:
             self._raw = _open(path, _BUSY_WAIT)
         try:
-            for setting in (
-                "synchronous = FULL",
-                "fullfsync = ON",
-                "secure_delete = ON",
-                "temp_store = MEMORY",
-            ):
+            for setting in _SETTINGS:
                 self.execute(f"PRAGMA {setting}")
         except BaseException:
             self._raw.close()

@@ -1,7 +1,7 @@
 """Database work on a thread, in batches, with a limit on every wait.
 
 Under Trio's mock clock a test expects this work to take no time, though the clock would jump as
-soon as all tasks wait for the thread. So there the waiting task stays awake. What concerns other
+soon as all tasks wait for the thread. So there one task stays awake meanwhile. What concerns other
 processes, such as leases and polling, goes by the real clock.
 """
 
@@ -10,10 +10,10 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import attrs
 import trio
@@ -25,7 +25,7 @@ Item = TypeVar("Item")
 
 _RETRY_PAUSE = 0.1
 _GRACE = 1.0
-"""How much longer than its thread a task waits, so that it gets the thread's better message."""
+"""How long after a deadline the thread may still report, with its better message."""
 
 
 class Ticket(Generic[T]):
@@ -66,86 +66,118 @@ def raise_anew(error: Exception) -> NoReturn:
 @attrs.define(eq=False)
 class _Job:
     work: Callable[[], Any]
+    succeed: Callable[[Any], None]
+    fail: Callable[[Exception], None]
     deadline: float
-    ticket: Ticket[Any] = attrs.Factory(Ticket)
-    finished: bool = False
+    is_finished: bool = False
 
 
 class Worker:
-    """One thread with one connection, which it opens again after a failure."""
+    """One thread with one connection, which it opens again after a failure.
+
+    Work reports back through callbacks, and one task watches over all deadlines. A task and a
+    cancel scope for each commit would cost about as much CPU as the commit.
+    """
 
     def __init__(self, database: Database, process: int, timeout: float) -> None:
         self._database = database
         self._process = process
         self._timeout = timeout
         self._token = trio.lowlevel.current_trio_token()
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: dict[_Job, None] = {}
+        """Those not yet reported, the oldest first."""
+        self._no_jobs = trio.lowlevel.ParkingLot()
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
         self._closed = False
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
-        """`work` may be tried several times, and may still be done after a cancellation."""
-        return await self.call(lambda: work(self._connected()))
-
-    async def call(self, work: Callable[[], T]) -> T:
+    def start(
+        self,
+        work: Callable[[Connection], T],
+        succeed: Callable[[T], None],
+        fail: Callable[[Exception], None],
+    ) -> None:
+        """`work` may be tried several times, and may still be done after `fail`."""
         if self._closed:
-            raise closed_error()
-        return await self._wait(self._submit(work))  # type: ignore[no-any-return]
+            fail(closed_error())
+        else:
+            self._submit(lambda: work(self._connected()), succeed, fail)
+
+    async def run(self, work: Callable[[Connection], T]) -> T:
+        ticket: Ticket[T] = Ticket()
+        self.start(work, ticket.succeed, ticket.fail)
+        return await ticket.result()
+
+    async def call(self, function: Callable[[], T]) -> T:
+        ticket: Ticket[T] = Ticket()
+        self._submit(function, ticket.succeed, ticket.fail)
+        return await ticket.result()
 
     async def aclose(self) -> None:
         self._closed = True
-        if self._thread is None:
-            return
-        job = self._submit(self._disconnect)
-        self._jobs.put(None)
-        with suppress(StoreError):
-            await self._wait(job)
-            self._thread.join()  # it has nothing left to do
+        if self._thread is not None:
+            ticket: Ticket[None] = Ticket()
+            self._submit(self._disconnect, ticket.succeed, ticket.fail)
+            self._queue.put(None)
+            await ticket.done.wait()
+            if ticket.error is None:
+                self._thread.join()  # it has nothing left to do
 
-    def _interrupt(self) -> None:
-        if (connection := self._connection) is not None:
-            connection.interrupt()
+    async def watch(self) -> NoReturn:
+        """Give up on work that is overdue. This must run for as long as the worker is used."""
+        while True:
+            job = next(iter(self._jobs), None)
+            if job is None:
+                await self._no_jobs.park()
+                continue
+            left = job.deadline + _GRACE - time.monotonic()
+            if left <= 0 and not job.is_finished:
+                if (connection := self._connection) is not None:
+                    connection.interrupt()
+                self._report(job, job.fail, self._overdue())
+            del job
+            if _clock_is_mocked():
+                time.sleep(0.0002)  # noqa: ASYNC251
+                await trio.lowlevel.checkpoint()
+            else:
+                await trio.sleep(max(left, 0))
 
-    def _submit(self, work: Callable[[], Any]) -> _Job:
+    def _submit(
+        self,
+        work: Callable[[], Any],
+        succeed: Callable[[Any], None],
+        fail: Callable[[Exception], None],
+    ) -> None:
         if self._thread is None:
             self._thread = threading.Thread(target=self._serve, name="uaifx store", daemon=True)
             self._thread.start()
-        job = _Job(work, time.monotonic() + self._timeout)
-        self._jobs.put(job)
-        return job
+        job = _Job(work, succeed, fail, time.monotonic() + self._timeout)
+        self._jobs[job] = None
+        self._queue.put(job)
+        if self._no_jobs:
+            self._no_jobs.unpark()
 
-    async def _wait(self, job: _Job) -> Any:
-        if _clock_is_mocked():
-            while not job.ticket.done.is_set() and time.monotonic() < job.deadline + _GRACE:
-                time.sleep(0.0002)  # noqa: ASYNC251
-                await trio.lowlevel.checkpoint()
-        else:
-            with trio.move_on_after(self._timeout + _GRACE):
-                await job.ticket.done.wait()
-        if job.finished and not job.ticket.done.is_set():  # the event loop was held up
-            await job.ticket.done.wait()
-        if not job.ticket.done.is_set():
-            self._interrupt()
-            raise self._error(f"it has not answered in {self._timeout:g} seconds")
-        return job.ticket.unwrap()
+    def _report(self, job: _Job, report: Callable[[Any], None], outcome: object) -> None:
+        if job in self._jobs:
+            del self._jobs[job]
+            report(outcome)
 
     def _serve(self) -> None:
-        while (job := self._jobs.get()) is not None:
-            report: Callable[[Any], None]
+        while (job := self._queue.get()) is not None:
             try:
-                report, outcome = job.ticket.succeed, self._attempt(job)
+                report, outcome = job.succeed, self._attempt(job)
             except Exception as error:
-                report, outcome = job.ticket.fail, error
-            job.finished = True
+                report, outcome = job.fail, error
+            job.is_finished = True
             with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(report, outcome)
+                self._token.run_sync_soon(self._report, job, report, outcome)
             del job, report, outcome
 
     def _attempt(self, job: _Job) -> Any:
         database = self._database
         if time.monotonic() > job.deadline and not self._closed:
-            raise self._error(f"it has not answered in {self._timeout:g} seconds")
+            raise self._overdue()
         while True:
             try:
                 return job.work()
@@ -167,47 +199,62 @@ class Worker:
         if connection is not None:
             connection.close()
 
+    def _overdue(self) -> StoreError:
+        return self._error(f"it has not answered in {self._timeout:g} seconds")
+
     def _error(self, cause: str) -> StoreError:
         return StoreError(f"Cannot use the store {self._database.name}: {cause}.")
+
+
+class Batch(NamedTuple, Generic[T]):
+    work: Callable[[Connection], Any]
+    results: Callable[[Any], Sequence[T]]
+    """Back on the event loop, makes one result for each item from what `work` gave."""
 
 
 class Batcher(Generic[Item, T]):
     """Does in one go, and in order, all that was submitted while the last batch was under way."""
 
-    def __init__(self, work: Callable[[Sequence[Item]], Awaitable[Sequence[T]]], most: int) -> None:
-        self._work = work
+    def __init__(self, worker: Worker, plan: Callable[[list[Item]], Batch[T]], most: int) -> None:
+        self._worker = worker
+        self._plan = plan
         self._most = most
         self._waiting: deque[tuple[Item, Ticket[T]]] = deque()
+        self._batch: Batch[T] | None = None
         self._idle = trio.lowlevel.ParkingLot()
         self._closed = False
 
     def submit(self, item: Item) -> Ticket[T]:
         ticket: Ticket[T] = Ticket()
+        self._waiting.append((item, ticket))
         if self._closed:
-            ticket.fail(closed_error())
-        else:
-            self._waiting.append((item, ticket))
+            self._fail(closed_error())
+        elif self._batch is None:
             self._idle.unpark()
         return ticket
 
     async def serve(self) -> NoReturn:
-        waiting = self._waiting
+        """A task starts each batch, so that those who submit in the same tick share it."""
         try:
             while True:
-                if not waiting:
-                    await self._idle.park()
-                try:
-                    results = await self._work([item for item, _ in islice(waiting, self._most)])
-                except StoreError as error:
-                    self._fail_all(error)  # or each batch would wait out its own limit in turn
-                else:
-                    for result in results:
-                        waiting.popleft()[1].succeed(result)
+                if self._waiting and self._batch is None:
+                    self._batch = self._plan([one for one, _ in islice(self._waiting, self._most)])
+                    self._worker.start(self._batch.work, self._succeed, self._fail)
+                await self._idle.park()
         finally:
             self._closed = True
-            self._fail_all(closed_error())
+            self._fail(closed_error())
 
-    def _fail_all(self, error: StoreError) -> None:
+    def _succeed(self, outcome: object) -> None:
+        batch, self._batch = self._batch, None
+        for result in batch.results(outcome) if batch else ():
+            self._waiting.popleft()[1].succeed(result)
+        if self._waiting:
+            self._idle.unpark()
+
+    def _fail(self, error: Exception) -> None:
+        """All that wait, or each batch would wait out its own limit in turn."""
+        self._batch = None
         while self._waiting:
             self._waiting.popleft()[1].fail(error)
 

@@ -6,9 +6,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
-import attrs
 import trio
 
 from uaifx.agents import JournalBusy, Transcript
@@ -33,14 +32,15 @@ claims_made: "ContextVar[list[Writer] | None]" = ContextVar("claims_made", defau
 """How `store.start` learns which journal a stream writes, through any operators around it."""
 
 
-@attrs.frozen
-class _Entry:
+class _Entry(NamedTuple):
     time: int
     body: bytes
     settles: bool
 
 
 class Writer:
+    """Its queue becomes a `Write` only when a transaction begins, so that one has all of it."""
+
     def __init__(self, session: Session, head: Head, claim: int) -> None:
         self.entries: Sequence[bytes] = ()
         self.head = head
@@ -52,30 +52,33 @@ class Writer:
         self._shown_events = 0
         self._shown_bytes = 0
         self._tickets: deque[Ticket[Committed]] = deque()
+        self._is_submitted = False
+        self._releases = False
         self._safe_until = 0.0
         self._failure: Exception | None = None
-        self._is_waiting = False
-        self._released = False
 
     def append(self, entry: bytes, *, settles: bool = False) -> None:
-        if settles and self._shown_events:
+        if not self._queue:
+            self._send_soon()
+        elif settles:
             self._queue = [item for item in self._queue if isinstance(item, _Entry)]
+        if settles:
             self._shown_events = 0
         self._queue.append(_Entry(now(), entry, settles))
-        self._send_soon()
 
     def show(self, event: object) -> None:
-        if self._shown_events >= _MAX_SHOWN_EVENTS or self._failure:
+        if self._shown_events >= _MAX_SHOWN_EVENTS:
             return
         self._shown_events += 1
-        if self._queue and isinstance(shown := self._queue[-1], list):
-            shown.append(event)
-        else:
-            self._queue.append([event])
+        if not self._queue:
             self._send_soon()
+        elif isinstance(shown := self._queue[-1], list):
+            shown.append(event)
+            return
+        self._queue.append([event])
 
     async def commit(self) -> None:
-        if self._queue or not self._tickets:
+        if self._queue:
             self._send()
         await self._confirm()
         # If we slept past our lease since the database said yes, the answer may now be no.
@@ -93,56 +96,52 @@ class Writer:
         await self.commit()
 
     async def release(self) -> None:
-        self._send(release=True)
-        self._released = True
+        self._releases = True
+        self._send()
         await self._confirm()
+        self._failure = StoreError("This run has left its journal.")
 
     def _send_soon(self) -> None:
-        if not self._is_waiting:
-            self._is_waiting = True
-            is_followed = self.head.id in self._session.watchers
-            self._session.call_within(0 if is_followed else _DELAY, self._send_unasked)
+        is_followed = self.head.id in self._session.watchers
+        self._session.call_within(0 if is_followed else _DELAY, self._send)
 
-    def _send_unasked(self) -> None:
-        self._is_waiting = False
+    def _send(self) -> None:
         self._collect()
-        if self._tickets:
-            self._send_soon()
-        else:
-            self._send()
+        if not (self._is_submitted or self._failure):
+            self._is_submitted = True
+            self._tickets.append(self._session.submit(self._take_queue))
 
-    def _send(self, *, release: bool = False) -> None:
-        queue, self._queue = self._queue, []
-        self._is_waiting = False
-        self._session.forget_call(self._send_unasked)
-        if self._failure or self._released:
-            return
+    def _take_queue(self) -> Write:
+        self._is_submitted = False
+        self._session.forget_call(self._send)
         start, rows, settled = self._size, [], None
-        for item in queue:
+        for item in self._queue:
             if isinstance(item, _Entry):
                 if item.settles and self._shown_bytes:
                     settled, self._shown_bytes = self._size, 0
                 row = Row(self._size, item.time, item.body, True)
-            elif self._shown_bytes < _MAX_SHOWN_BYTES and (body := _dump_shown(item)):
-                row = Row(self._size, now(), body, False)
-                self._shown_bytes += len(body)
+            elif self._shown_bytes < _MAX_SHOWN_BYTES:
+                row = Row(self._size, now(), _dump_shown(item), False)
+                self._shown_bytes += len(row.body)
             else:
                 continue
             rows.append(row)
             self._size += len(row.body)
-        self._shown_events = 0 if self._shown_events < _MAX_SHOWN_EVENTS else self._shown_events
-        if release and self._shown_bytes:
+        self._queue = []
+        if self._shown_events < _MAX_SHOWN_EVENTS:  # or a later one would leave a gap
+            self._shown_events = 0
+        if self._releases and self._shown_bytes:
             settled = self._size
-        id, began = self.head.id, self.began
-        write = Write(id, self._claim, began, start, self._size, rows, settled, release)
-        self._tickets.append(self._session.submit(write))
+        return Write(
+            self.head.id, self._claim, self.began, start, self._size, rows, settled, self._releases
+        )
 
     async def _confirm(self) -> None:
         # They end in order, so the last stands for all.
         if self._tickets:
             await self._tickets[-1].done.wait()
         else:
-            await trio.lowlevel.checkpoint()
+            await trio.lowlevel.checkpoint_if_cancelled()
         self._collect()
         if self._failure:
             raise_anew(self._failure)
