@@ -159,8 +159,7 @@ def from_asyncio(
     it to end. If it returns all the same, its result is kept, so a write that went through is not
     reported as interrupted. Its exceptions come out as themselves.
 
-    Of a `ToolContext`, the services and `emit` work here. `ctx.nursery` and `ctx.enter` are for
-    Trio code.
+    A `ToolContext` works here too, except for `ctx.nursery` and `ctx.enter`.
 
     Raises:
         RuntimeError: From a call, if Trio is not running under `open_guest`.
@@ -172,22 +171,29 @@ def from_asyncio(
         if not (args and isinstance(args[0], ToolContext)):
             return await _run_in_asyncio(lambda: function(*args, **kwargs))
         async with open_plain_nursery() as nursery:
-            args = (_emitting_through(nursery, args[0]), *args[1:])
+            ctx: Any = copy.copy(args[0])
+            ctx._host = _HostAcrossTheBorder(ctx._host, nursery)
+            args = (ctx, *args[1:])
             return await _run_in_asyncio(lambda: function(*args, **kwargs))
 
     return call
 
 
-def _emitting_through(nursery: trio.Nursery, ctx: ToolContext[Any]) -> ToolContext[Any]:
-    async def emit(event: object) -> None:
-        if trio.lowlevel.in_trio_task():
-            await ctx.emit(event)
-        else:
-            await TrioTask(nursery.start_soon, functools.partial(ctx.emit, event)).wait()
+class _HostAcrossTheBorder:
+    """Stands in for a `ToolContext`'s host, and takes what asyncio code awaits back to Trio."""
 
-    crossing = copy.copy(ctx)
-    crossing._emit = emit
-    return crossing
+    def __init__(self, host: Any, nursery: trio.Nursery) -> None:
+        self._host = host
+        self._nursery = nursery
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._host, name)
+        return functools.partial(self._await, found) if name in ("emit", "ask") else found
+
+    async def _await(self, method: Callable[[Any], Awaitable[T]], argument: object) -> T:
+        if trio.lowlevel.in_trio_task():
+            return await method(argument)
+        return await TrioTask(self._nursery.start_soon, lambda: method(argument)).result()
 
 
 async def _run_in_asyncio(work: Callable[[], Awaitable[T]]) -> T:
