@@ -1,10 +1,14 @@
 """Hypercorn's Trio worker and uvicorn on loopback, and readers for what it streams."""
 
+import functools
 import json
+import os
 import re
 import socket
 import ssl
+import subprocess
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import httpx
 import hypercorn.trio
@@ -54,13 +58,13 @@ def records(text):
 
 
 @asynccontextmanager
-async def listening(http, path, marker, **options):
-    """Send a POST and read until `marker` has come. Leaving the block hangs up.
+async def listening(http, path, marker, method="POST", **options):
+    """Send a request and read until `marker` has come. Leaving the block hangs up.
 
     It gives a function that reads the rest. httpx would strand generators on leaving early.
     """
-    request = http.build_request("POST", path, **options)
-    head = [f"POST {path} HTTP/1.0", *map(": ".join, request.headers.items()), "", ""]
+    request = http.build_request(method, path, **options)
+    head = [f"{method} {path} HTTP/1.0", *map(": ".join, request.headers.items()), "", ""]
     body = bytearray()
 
     async def read():
@@ -84,3 +88,27 @@ async def until(condition):
     with trio.fail_after(10):
         while not condition():  # noqa: ASYNC110
             await trio.sleep(0.005)
+
+
+@asynccontextmanager
+async def front_end(package):
+    """Node with a real client as `client`. It gives a function that runs JavaScript there."""
+    assert os.environ.get("UAIFX_FRONT_ENDS"), "Name the npm prefix in UAIFX_FRONT_ENDS."
+    driver = Path(__file__).parents[1] / "real" / "front_ends" / "driver.mjs"
+    command = [os.environ.get("UAIFX_NODE", "node"), driver, package]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+
+    async def run(code):
+        await node.stdin.send_all(json.dumps(code).encode() + b"\n")
+        line = b""
+        while not line.endswith(b"\n"):
+            line += (data := await node.stdout.receive_some())
+            assert data, "Node has ended."
+        reply = json.loads(line)
+        assert "error" not in reply, reply["error"]
+        return reply.get("value")
+
+    async with trio.open_nursery() as nursery:
+        node = await nursery.start(functools.partial(trio.run_process, command, **pipes))
+        async with node.stdin, node.stdout:
+            yield run

@@ -29,8 +29,10 @@ from uaifx.agents import (
 )
 from uaifx.llm import (
     Conversation,
+    Document,
     Failure,
     HostedToolCall,
+    Image,
     IncompleteError,
     Json,
     JsonObject,
@@ -153,7 +155,7 @@ def event_json(event: object, *, show: Show = NOTHING_MORE, trusted: bool = Fals
     | `turn_rejected`, `compacted` | `message`, for a trusted reader |
     | `run_started` | None. This and the next two come from a journal |
     | `tool_started` | `call_id`, `name` |
-    | `result`, `error` | For `RunEnded`: as below, with `questions`, without `signals` or `output` |
+    | `result`, `error` | For `RunEnded`. They have `questions`, but no `signals` or `output` |
     | `question` | `id`, `kind`, `call`, `answer_schema` |
     | `metric` | `metric`, such as `time_to_first_token`, and the event's fields |
     | `custom` | `name` (the class) and `value` |
@@ -382,10 +384,10 @@ def _shown_fields(value: Any) -> Mapping[Any, object] | None:
     return {one.name: getattr(value, one.name) for one in fields if one.repr and one.name[0] != "_"}
 
 
-def sent_as(id: str, message: Message) -> Message:
+def sent_as(id: str, parts: Sequence[Text | Image | Document]) -> Message:
     """Keep a front end's id with its message, so that one which is sent twice is known again."""
-    first = attrs.evolve(message.parts[0], origin=Origin(_FRONT_END, "", "", {"id": id}))  # type: ignore[misc]
-    return Message(message.role, [first, *message.parts[1:]])
+    origin = Origin(_FRONT_END, "", "", {"id": id})
+    return Message("user", [attrs.evolve(parts[0], origin=origin), *parts[1:]])
 
 
 def _id(message: Message) -> JsonObject:

@@ -18,7 +18,7 @@ class Outbox:
         """For the reader's loop. It is cancelled if one chunk takes too long to send."""
         self._heartbeat = heartbeat
         self._interval = interval
-        self._stall_timeout = stall_timeout
+        self.stall_timeout = stall_timeout
         self._buffer = bytearray()
         self._closed = False
         self._for_frames = trio.lowlevel.ParkingLot()
@@ -27,7 +27,7 @@ class Outbox:
     @property
     def patience(self) -> float:
         """The seconds that any one send may take."""
-        return self._stall_timeout + _LINGER_SECONDS
+        return self.stall_timeout + _LINGER_SECONDS
 
     @property
     def is_full(self) -> bool:
@@ -42,9 +42,10 @@ class Outbox:
         self._closed = True
         self._for_frames.unpark_all()
 
-    async def wait_for_room(self) -> bool:
-        with trio.move_on_after(self._stall_timeout):
-            await self._for_room.park()
+    async def wait_for_room(self, seconds: float = math.inf) -> bool:
+        if self.is_full:
+            with trio.move_on_after(seconds):
+                await self._for_room.park()
         return not self.is_full
 
     def __aiter__(self) -> Self:

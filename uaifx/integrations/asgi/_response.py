@@ -1,29 +1,24 @@
-"""Streams a run as an HTTP response, from any ASGI server."""
+"""The response: its status and headers, and the connection that its body goes out on."""
 
 import functools
-import inspect
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, MutableMapping
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, final
 
-import attrs
 import trio
 
-from uaifx.effect import Env, Events, Stream, open_plain_nursery
-from uaifx.encoding import (
-    Show,
-    error_json,
-    event_json,
-    json_line,
-    result_json,
-    sse_frame,
-    start_json,
-)
+from uaifx.effect import Env, Stream, open_plain_nursery
+from uaifx.encoding import Show
+from uaifx.encoding._front_ends._requests import Refusal
 from uaifx.encoding._records import NOTHING_MORE
-from uaifx.llm import JsonObject
+from uaifx.store import StoredJournal
+from uaifx.store._journal import Following
 
+from ._chat import ChatRequest
+from ._formats import Format, FrontEndWriter, writer_for
+from ._loops import on_this_loop, on_trio
 from ._outbox import Outbox
+from ._sources import Follower, OwnRun, Recipient
 
 if TYPE_CHECKING:
     import quart
@@ -40,10 +35,6 @@ _Message: TypeAlias = MutableMapping[str, Any]
 _Receive: TypeAlias = Callable[[], Awaitable[_Message]]
 _Send: TypeAlias = Callable[[_Message], Awaitable[None]]
 
-logger = logging.getLogger("uaifx.asgi")
-
-_ON_END_SECONDS = 30
-_START = start_json()
 _HEADERS = {
     "cache-control": "no-store, no-transform",
     "x-accel-buffering": "no",
@@ -51,33 +42,51 @@ _HEADERS = {
 }
 
 
-@attrs.frozen
-class _Format:
-    media_type: str
-    frame: Callable[[JsonObject], bytes]
-    start: bytes
-    heartbeat: bytes
-
-
-_FORMATS = {
-    # The id comes back as Last-Event-ID, which tells a reconnection from a new request.
-    "sse": _Format("text/event-stream", sse_frame, b"id: 1\n" + sse_frame(_START), b":\n\n"),
-    "jsonl": _Format(
-        "application/x-ndjson", json_line, json_line(_START), json_line({"type": "heartbeat"})
-    ),
-}
-
-
 class _Stalled(ConnectionAbortedError):
     """Ends a response without another send, which would wait for ever too."""
 
 
+@final
 class RunResponse(Response, Generic[S]):
-    """An ASGI response that opens `run` with `env` and sends its events, then a result or error.
+    """An ASGI response that streams a run, or a journal, to a client.
 
-    A disconnect cancels the run, and so does a client that reads nothing for `stall_timeout`
-    seconds. However an opened run ends, `on_end` (sync or async) is then called with its state,
-    before the last record goes out. It is shielded from cancellation, for up to 30 seconds.
+    ```python
+    RunResponse(run, env)  # the run lasts as long as the response
+    RunResponse(run, env, journal=journal)  # it goes on in the store if the client leaves
+    RunResponse(journal.follow(), env)  # the conversation so far, then what follows
+    ```
+
+    Return it from a Starlette or FastAPI route, on a server that runs on Trio or on asyncio.
+
+    Without a journal, a disconnect cancels the run. A request with `Last-Event-ID` gets 204, so
+    that a reconnecting `EventSource` does not run it again.
+
+    With a journal, each record has a cursor: its SSE id, or its `cursor` in JSON Lines. A request
+    with one in `Last-Event-ID` starts nothing and gets what came after it, or 204 if nothing has
+    and no run is writing. The status is 409 if another run is writing or an answer is stale, 400
+    for a wrong cursor, and 503 if the store fails.
+
+    A `HEAD` request gets 204 and starts nothing.
+
+    Args:
+        run: Any stream.
+        env: What to open it with.
+        journal: The journal that `run` was given.
+        reply_to: What `read_chat` gave. It sets `journal` and `format`.
+        format: Our records as server-sent events (`"sse"`) or JSON Lines (`"jsonl"`), or the
+            protocol of a front end (`"ai-sdk"` or `"ag-ui"`).
+        show: Send reasoning or tools' results too.
+        trusted: Send everything, as `uaifx.encoding.event_json` describes.
+        on_end: For a run without a journal. It is called with the state however an opened run
+            ends, once the model and the tools have stopped and before the last record goes out.
+            It may be async, runs on the server's loop, and is shielded for up to 30 seconds.
+        heartbeat: Seconds of silence before an SSE comment or a `heartbeat` line.
+        stall_timeout: Seconds to wait for a client that does not read. Then a run without a
+            journal is cancelled, and 30 seconds later the client is let go.
+        headers: Added to the defaults, which turn off caching and proxy buffering.
+
+    Raises:
+        MissingRequirement: `env` lacks a service. It is raised here, inside your route.
     """
 
     def __init__(
@@ -85,33 +94,38 @@ class RunResponse(Response, Generic[S]):
         run: Stream[object, R, S],
         env: Env[R],
         *,
-        format: Literal["sse", "jsonl"] = "sse",
+        journal: StoredJournal | None = None,
+        reply_to: ChatRequest | None = None,
+        format: Format = "sse",
+        show: Show = NOTHING_MORE,
+        trusted: bool = False,
         on_end: Callable[[S], object] | None = None,
         heartbeat: float = 15,
         stall_timeout: float = 60,
         headers: Mapping[str, str] | None = None,
-        show: Show = NOTHING_MORE,
-        trusted: bool = False,
     ) -> None:
-        if format not in _FORMATS:
-            raise ValueError(f"format is sse or jsonl, not {format!r}.")
+        writer = FrontEndWriter(reply_to._view) if reply_to else writer_for(format)
         if not (heartbeat > 0 and stall_timeout > 0):
             raise ValueError("heartbeat and stall_timeout must be more than 0 seconds.")
-        run.requires.check(env)  # now, while the handler can still fail with a status
-        self._open = functools.partial(run.open, env)
-        self._format = _FORMATS[format]
-        self._on_end = on_end
-        self._trusted = trusted
-        self._show = show
-        self.status_code = 200
-        self.raw_headers = _encoded({"content-type": self._format.media_type, **_HEADERS}, headers)
-        self.background = None
-        self._outbox = Outbox(self._format.heartbeat, heartbeat, stall_timeout)
-        self._scope = trio.CancelScope()
-        self._events: Events[object, S] | None = None
+        run.requires.check(env)
+        journal = reply_to.journal if reply_to else journal
+        self._source: OwnRun[S] | Follower
+        if isinstance(run, Following):
+            self._source = Follower(run.journal, run.after)
+        elif journal is not None:
+            repeats = reply_to is not None and not (reply_to.messages or reply_to.answers)
+            start = functools.partial(journal.store.start, run, env)
+            self._source = Follower(journal, start=start, is_retry=repeats)
+        else:
+            self._source = OwnRun(run, env, on_end)
+        if on_end is not None and isinstance(self._source, Follower):
+            raise ValueError("A run with a journal outlives its response, so it takes no on_end.")
+        self._outbox = Outbox(writer.heartbeat, heartbeat, stall_timeout)
+        self._recipient = Recipient(self._outbox, writer, show, trusted)
         self._sent = False
-        self.error: Exception | None = None
-        """What the run or `on_end` raised. It is logged too, on `uaifx.asgi`."""
+        self.status_code = 200
+        self.raw_headers = _encoded({**writer.headers, **_HEADERS}, headers or {})
+        self.background = None
 
     if not TYPE_CHECKING:
 
@@ -120,25 +134,48 @@ class RunResponse(Response, Generic[S]):
 
     @property
     def state(self) -> S | None:
-        """The run's state, during the response and after it. None until the run is opened."""
-        return None if self._events is None else self._events.state
+        """The run's state, during the response and after it.
+
+        None until the run is opened, and always for a run in a store.
+        """
+        return self._source.state
+
+    @property
+    def error(self) -> Exception | None:
+        """What the run, `on_end` or the following raised. It is logged too, on `uaifx.asgi`."""
+        return self._recipient.error
 
     def stop(self) -> None:
         """Cancel the run. The client still gets a result, whose outcome is `cancelled`."""
-        self._scope.cancel()
+        self._source.stopping.cancel()
 
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
-        if trio.lowlevel.in_trio_task():
-            await self._respond(scope, receive, send)
-        else:
-            from uaifx.integrations.asyncio._crossing import from_asyncio, run_in_trio
-
-            self._call_on_end = from_asyncio(self._call_on_end)  # type: ignore[method-assign]
-            await run_in_trio(
-                lambda: self._respond(scope, from_asyncio(receive), from_asyncio(send))
-            )
+        self._source.adopt_loop()
+        receive, send = on_this_loop(receive), on_this_loop(send)
+        await on_trio(lambda: self._respond(scope, receive, send))
         if self.background is not None:
             await self.background()
+
+    def for_quart(self) -> "quart.Response":
+        """Return this from a Quart view on quart-trio, which cannot return an ASGI app.
+
+        It lifts Quart's time limit for this response. Quart sends the status before a journal
+        can be asked, so a refusal comes as an `error` record. quart-trio 0.12 leaves an HTTP/1.0
+        connection open after any response, so have a proxy speak HTTP/1.1.
+        """
+        import quart
+        from werkzeug.datastructures import Headers
+
+        headers = Headers([(name.decode(), value.decode()) for name, value in self.raw_headers])
+        response = quart.Response(b"", 204, headers)
+        del response.headers["content-length"]
+        response.timeout = None
+        last_event_id = _last_event_id(quart.request.scope)
+        if quart.request.method != "HEAD" and self._source.rejoin(last_event_id):
+            response.status_code = 200
+            # Quart enters its body with `async with`, so no generator has to hold a nursery.
+            response.response = self._open_body()  # type: ignore[assignment]
+        return response
 
     async def _respond(self, scope: _Message, receive: _Receive, send: _Send) -> None:
         async def deliver(type: str, **fields: object) -> None:
@@ -153,106 +190,51 @@ class RunResponse(Response, Generic[S]):
                 pass
             connected.cancel()
 
-        headers = self.raw_headers
+        status, headers, last = 204, self.raw_headers, b""
+        try:
+            if scope["method"] != "HEAD" and self._source.rejoin(_last_event_id(scope)):
+                status = self.status_code if await self._source.prepare(self._recipient) else 204
+        except Refusal as refusal:
+            status, last = refusal.status, str(refusal).encode()
+            plain = (b"content-type", b"text/plain; charset=utf-8")
+            headers = [plain if one[0] == b"content-type" else one for one in headers]
         with suppress(_Stalled), trio.CancelScope() as connected:
-            if _wants_no_run(scope):
-                await deliver("start", status=204, headers=headers)
+            if status == 204 or last:
+                await deliver("start", status=status, headers=headers)
             else:
                 async with self._open_body() as chunks, open_plain_nursery() as nursery:
                     nursery.start_soon(watch)
-                    await deliver("start", status=self.status_code, headers=headers)
+                    await deliver("start", status=status, headers=headers)
                     async for chunk in chunks:
                         await deliver("body", body=chunk, more_body=True)
                     # The end of a response is reported as a disconnect, which must not cut it off.
                     nursery.cancel_scope.cancel()
             connected.relative_deadline = self._outbox.patience
-            await deliver("body", body=b"", more_body=False)
-
-    def for_quart(self) -> "quart.Response":
-        """Return this from a Quart view, which cannot return an ASGI app."""
-        import quart
-        from werkzeug.datastructures import Headers
-
-        headers = [(name.decode(), value.decode()) for name, value in self.raw_headers]
-        response = quart.Response(b"", 204, Headers(headers))
-        del response.headers["content-length"]
-        response.timeout = None  # Quart would cut the run off after a minute
-        if not _wants_no_run(quart.request.scope):
-            response.status_code = 200
-            # Quart enters its body with `async with`, so no generator has to hold a nursery.
-            response.response = self._open_body()  # type: ignore[assignment]
-        return response
+            await deliver("body", body=last, more_body=False)
 
     @asynccontextmanager
     async def _open_body(self) -> AsyncIterator[Outbox]:
         if self._sent:
             raise RuntimeError("A RunResponse is sent once. Make one for each request.")
         self._sent = True
-        self._outbox.put(self._format.start)
         # A task of its own, so that the run can end and be saved while a send is stuck.
         async with open_plain_nursery() as nursery:
-            nursery.start_soon(self._produce)
+            nursery.start_soon(self._source.produce, self._recipient)
             with self._outbox.sending:
                 yield self._outbox
             nursery.cancel_scope.cancel()
         if self._outbox.sending.cancelled_caught:
             raise _Stalled("The client stopped reading.")
 
-    async def _produce(self) -> None:
-        try:
-            await self._forward_events()
-        except Exception as error:
-            self._fail("The run failed", error)
-        finally:
-            await self._hand_over_state()
-        if self.error is not None:
-            last = error_json(self.error, self.state, trusted=self._trusted)
-        else:
-            last = result_json(self.state, show=self._show, trusted=self._trusted)
-            last.setdefault("outcome", "cancelled" if self._scope.cancelled_caught else "ended")
-        self._outbox.put(self._format.frame(last))
-        self._outbox.close()
 
-    async def _forward_events(self) -> None:
-        outbox, frame, trusted = self._outbox, self._format.frame, self._trusted
-        with self._scope:
-            async with self._open() as events:
-                self._events = events
-                async for event in events:
-                    record = event_json(event, show=self._show, trusted=trusted)
-                    if record["type"] != "withheld":
-                        outbox.put(frame(record))
-                    if outbox.is_full and not await outbox.wait_for_room():
-                        self.stop()
-                        await trio.lowlevel.checkpoint()
-
-    async def _hand_over_state(self) -> None:
-        if self._on_end is None or self._events is None:
-            return
-        try:
-            with trio.fail_after(_ON_END_SECONDS, shield=True):
-                await self._call_on_end(self._on_end, self._events.state)
-        except Exception as error:
-            self._fail("on_end failed", error)
-
-    async def _call_on_end(self, on_end: Callable[[S], object], state: S) -> None:
-        if inspect.isawaitable(saving := on_end(state)):
-            await saving
-
-    def _fail(self, what: str, error: Exception) -> None:
-        logger.error(what, exc_info=error)
-        self.error = self.error or error
-
-
-def _encoded(ours: Mapping[str, str], added: Mapping[str, str] | None) -> list[tuple[bytes, bytes]]:
-    headers = {**ours, **{name.lower(): value for name, value in (added or {}).items()}}
+def _encoded(ours: Mapping[str, str], added: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    headers = {**ours, **{name.lower(): value for name, value in added.items()}}
     for name, value in headers.items():
         if not (name + value).isprintable():
             raise ValueError(f"The header {name!r} holds a control character.")
     return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
-def _wants_no_run(scope: Mapping[str, Any]) -> bool:
-    """An `EventSource` asks again whenever its stream ends, until the answer is 204."""
-    reconnects = any(name == b"last-event-id" for name, _ in scope["headers"])
-    return reconnects or scope["method"] == "HEAD"
+def _last_event_id(scope: Mapping[str, Any]) -> str | None:
+    found = (value for name, value in scope["headers"] if name == b"last-event-id")
+    return next(found, b"").decode("latin-1") or None
