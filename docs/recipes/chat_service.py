@@ -2,10 +2,13 @@
 
 pip install starlette hypercorn
 python docs/recipes/chat_service.py anthropic:claude-sonnet-4-5
+
+Each conversation is a journal. A POST starts or stops a run in the store, and the page learns
+what happened by following the journal, so the service itself remembers nothing.
 """
 
 import argparse
-import secrets
+import hashlib
 import sys
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -20,15 +23,13 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request as HttpRequest
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from uaifx import (
-    AgentState,
     Client,
     Env,
     LanguageModel,
-    Message,
     Model,
     Request,
     ToolContext,
@@ -37,25 +38,26 @@ from uaifx import (
     model,
     service,
     tool,
-    user,
 )
-from uaifx.agents import Budget, open_questions
+from uaifx.agents import Budget, JournalBusy, StaleAnswer
 from uaifx.encoding import Show
 from uaifx.integrations.asgi import RunResponse
+from uaifx.store import Store, StoredJournal, open_store
 from uaifx.tools import Answer
 
 T = TypeVar("T")
 
-MAX_SESSIONS = 100
-MAX_MESSAGES = 200
-MAX_BODY_BYTES = 32 * 2**10
+MAX_BODY_BYTES = 256 * 2**10
 PAGE = Path(__file__).parent / "chat_page"
 # Only the page's own files run, and no other site can frame it to steal a click on Approve.
 PAGE_HEADERS = {"content-security-policy": "default-src 'self'; frame-ancestors 'none'"}
 
 
-class Notes(list[str]):
-    """One visitor's notes."""
+@attrs.frozen
+class Notes:
+    """The file of one conversation's notes."""
+
+    path: trio.Path
 
 
 @tool
@@ -68,20 +70,15 @@ async def count_down(ctx: ToolContext, seconds: Annotated[int, Interval(ge=1, le
 
 
 @tool(needs_approval=True)
-async def save_note(ctx: ToolContext[Notes], text: Annotated[str, MaxLen(1000)]) -> list[str]:
-    """Save a note, and give all the notes."""
-    service(ctx, Notes).append(text)
-    return service(ctx, Notes)
+async def save_note(ctx: ToolContext[Notes], text: Annotated[str, MaxLen(1000)]) -> str:
+    """Save a note."""
+    async with await service(ctx, Notes).path.open("a", encoding="utf-8") as notes:
+        await notes.write(f"{text}\n")
+    return "Saved."
 
 
 TOOLKIT = Toolkit.make(count_down, save_note)
-
-
-@attrs.define
-class Session:
-    history: tuple[Message, ...] = ()
-    notes: Notes = attrs.Factory(Notes)
-    running: RunResponse[AgentState] | None = None
+SHOWN = Show(results={"count_down", "save_note"})
 
 
 @attrs.frozen
@@ -96,87 +93,74 @@ class Decide:
 
 
 async def read_json(http: HttpRequest, shape: type[T]) -> T:
-    # A browser lets another site send this type only if we agree by CORS, which we never do.
-    if http.headers.get("content-type", "").partition(";")[0] != "application/json":
-        raise HTTPException(415, "Send application/json.")
     try:
         return msgspec.json.decode(await http.body(), type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise HTTPException(400, str(error)) from None
 
 
+@attrs.frozen
 class Chat:
-    def __init__(self, chosen: Model, env: Env[LanguageModel]) -> None:
-        self.request = Request(chosen, system="You are a helpful assistant. Write plain text.")
-        self.env = env
-        self.sessions: dict[str, Session] = {}  # by token, the least recently used first
+    model: Model
+    env: Env[LanguageModel]
+    store: Store
+    folder: trio.Path
 
-    async def new_session(self, http: HttpRequest) -> Response:
-        await read_json(http, dict)
-        if len(self.sessions) >= MAX_SESSIONS:
-            idle = (token for token, session in self.sessions.items() if not session.running)
-            if (oldest := next(idle, None)) is None:
-                raise HTTPException(503, "The service is full. Try again soon.")
-            del self.sessions[oldest]
-        token = secrets.token_urlsafe()
-        self.sessions[token] = Session()
-        return JSONResponse({"token": token})
+    async def events(self, http: HttpRequest) -> Response:
+        following = self.journal_of(http).follow()
+        return RunResponse(following, self.env, format="jsonl", show=SHOWN, heartbeat=5)
 
-    async def say(self, http: HttpRequest) -> RunResponse[AgentState]:
-        said = await read_json(http, Say)
-        session = self.session_of(http)
-        if len(session.history) >= MAX_MESSAGES:
-            raise HTTPException(409, "This conversation is full. Reload to start another.")
-        return self.start(session, (*session.history, user(said.text)))
+    async def say(self, http: HttpRequest) -> Response:
+        return await self.start(http, prompt=(await read_json(http, Say)).text)
 
-    async def decide(self, http: HttpRequest) -> RunResponse[AgentState]:
+    async def decide(self, http: HttpRequest) -> Response:
         decision = await read_json(http, Decide)
-        session = self.session_of(http)
-        if decision.question_id not in {one.id for one in open_questions(session.history)}:
-            raise HTTPException(409, "That question is no longer open.")
-        return self.start(session, session.history, Answer(decision.question_id, decision.approved))
+        return await self.start(http, Answer(decision.question_id, decision.approved))
+
+    async def retry(self, http: HttpRequest) -> Response:
+        """A run with no new message goes on where the last one stopped."""
+        return await self.start(http)
 
     async def stop(self, http: HttpRequest) -> Response:
-        if running := self.session_of(http).running:
-            running.stop()
+        await self.journal_of(http).cancel()
         return Response(status_code=204)
 
-    def session_of(self, http: HttpRequest) -> Session:
-        # Not a cookie, which a browser would also hand to every other server on this host.
+    async def start(
+        self, http: HttpRequest, *answers: Answer, prompt: str | None = None
+    ) -> Response:
+        journal = self.journal_of(http)
+        request = Request(self.model, system="You are a helpful assistant.", prompt=prompt)
+        run = agent(request, TOOLKIT, journal=journal, answers=answers)
+        env = self.env.bind(Notes).to(Notes(self.folder / f"{journal.id}.txt"))
+        try:
+            await self.store.start(run, env.with_policy(Budget(tokens=200_000, seconds=300)))
+        except JournalBusy:
+            raise HTTPException(409, "An answer is under way. Wait, or press Stop.") from None
+        except StaleAnswer:
+            raise HTTPException(409, "That question was already answered.") from None
+        except ValueError:
+            raise HTTPException(409, "There is nothing to go on with. Write a message.") from None
+        return Response(status_code=202)
+
+    def journal_of(self, http: HttpRequest) -> StoredJournal:
+        # The page makes up a secret token. It is not a cookie, which a browser would also hand to
+        # every other server on this host, and no other site can send this header without CORS.
         token = http.headers.get("authorization", "").removeprefix("Bearer ")
-        if token not in self.sessions:
-            raise HTTPException(401, "This conversation has expired. Reload to start another.")
-        self.sessions[token] = self.sessions.pop(token)
-        return self.sessions[token]
-
-    def start(
-        self, session: Session, history: tuple[Message, ...], *answers: Answer
-    ) -> RunResponse[AgentState]:
-        # One run at a time, or a double click could run an approved call twice.
-        if session.running:
-            raise HTTPException(409, "An answer is still under way.")
-
-        def save(state: AgentState) -> None:
-            session.history, session.running = state.history, None
-
-        run = agent(self.request.evolve(messages=history), TOOLKIT, answers=answers)
-        budget = Budget(steps=10, tokens=200_000, seconds=300)
-        env = self.env.bind(Notes).to(session.notes).with_policy(budget)
-        session.running = RunResponse(
-            run, env, format="jsonl", on_end=save, show=Show(results=True)
-        )
-        return session.running
+        if len(token) < 32:
+            raise HTTPException(401, "Send a random token of at least 32 characters.")
+        return self.store.journal(hashlib.sha256(token.encode()).hexdigest())
 
 
 def make_app(chat: Chat) -> Any:
-    files = {"/": "index.html", "/chat.js": "chat.js", "/chat.css": "chat.css"}
+    files = {"/": "index.html"} | {f"/{file.name}": file.name for file in PAGE.iterdir()}
 
     async def page(http: HttpRequest) -> Response:
         return FileResponse(PAGE / files[http.url.path], headers=PAGE_HEADERS)
 
-    actions = (chat.new_session, chat.say, chat.decide, chat.stop)
+    actions = (chat.say, chat.decide, chat.retry, chat.stop)
     return Starlette(
-        routes=[Route(path, page) for path in files]
+        routes=[Route("/events", chat.events)]
+        + [Route(path, page) for path in files]
         + [Route(f"/{action.__name__}", action, methods=["POST"]) for action in actions],
         # Another site could point a name of its own at 127.0.0.1.
         middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])],
@@ -191,11 +175,13 @@ async def main(
     parser.add_argument("model", metavar="PROVIDER:ID")
     parser.add_argument("--base-url")
     parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--folder", type=trio.Path, default="chats", help="for chats and notes")
     args = parser.parse_args(argv)
 
     config = hypercorn.Config.from_mapping(bind=f"127.0.0.1:{args.port}")
-    async with Client() as client:
-        chat = Chat(model(args.model, base_url=args.base_url), client.env)
+    await args.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    async with Client() as client, open_store(args.folder / "chats.db") as store:
+        chat = Chat(model(args.model, base_url=args.base_url), client.env, store, args.folder)
         await hypercorn.trio.serve(make_app(chat), config, task_status=task_status)
 
 
