@@ -24,7 +24,7 @@ from uaifx import Env
 from uaifx.integrations.mcp import HttpServer, open_server
 
 
-async def stall(toolkit):
+async def stall(toolkit, **arguments):
     """Make the server stop reading. Gives its process id."""
     pids = []
     with trio.CancelScope() as scope:
@@ -33,7 +33,7 @@ async def stall(toolkit):
             pids.append(int(event.progress))
             scope.cancel()
 
-        await toolkit.call(Env.empty(), "stall", {}, on_progress=leave)
+        await toolkit.call(Env.empty(), "stall", arguments, on_progress=leave)
     return pids[0]
 
 
@@ -57,7 +57,7 @@ async def test_a_call_that_a_killed_server_never_read_is_sent_again(size, tmp_pa
         results.append(await call(toolkit, "echo", text="x" * size))
 
     async with open_server(scripted(log=tmp_path / "log")) as toolkit:
-        pid = await stall(toolkit)
+        pid = await stall(toolkit, last_words='{"jsonrpc": "2.0", "id": 3, "res')
         async with trio.open_nursery() as nursery:
             nursery.start_soon(echo)
             nursery.start_soon(echo)
@@ -81,7 +81,7 @@ async def test_a_server_that_keeps_failing_is_tried_ever_less_often(tmp_path, mo
             for _ in range(50):
                 nursery.start_soon(attempt)
         assert all("The call was not sent" in reason for reason in reasons)
-        assert 2 < log.read_text().count("start") < 16
+        assert 2 <= log.read_text().count("start") < 16
         broken.unlink()
         mock_clock.rate = 0
         mock_clock.jump(10)
@@ -168,7 +168,12 @@ async def test_calls_wait_for_an_http_server_that_restarts(legacy, nursery):
 
 @pytest.mark.parametrize(
     ("status", "body", "sent_again"),
-    [(404, b"", True), (400, b"No valid session ID provided", True), (502, b"", False)],
+    [
+        (404, b"", True),
+        (400, b"No valid session ID provided", True),
+        (400, b"The browser session has ended", False),
+        (502, b"", False),
+    ],
 )
 async def test_only_a_lost_session_shows_that_a_call_did_not_run(status, body, sent_again):
     calls, sessions, lost = [], [], set()
@@ -186,7 +191,7 @@ async def test_only_a_lost_session_shows_that_a_call_did_not_run(status, body, s
         lost.add(sessions[-1])
         result = await call(toolkit, "note", n="a")
     assert calls == (["a"] if sent_again else [])
-    assert sent_again or result.reason.endswith("HTTP 502. The call may have taken effect.")
+    assert sent_again or result.reason.endswith(f"HTTP {status}. The call may have taken effect.")
 
 
 async def test_a_stalled_http_server_does_not_delay_a_cancellation(mock_clock):

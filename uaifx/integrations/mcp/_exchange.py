@@ -1,7 +1,7 @@
 """One request in flight, and the questions that a server asks in the middle of it."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 import attrs
@@ -116,7 +116,7 @@ class Exchange(Generic[T]):
             self.scope.cancel()
 
 
-def place(elicitations: list[Elicitation]) -> None:
+def place(elicitations: Iterable[Elicitation]) -> None:
     """Hand each question to its request, once that is known.
 
     On stdio a question does not say which request it belongs to, and a guess could show one

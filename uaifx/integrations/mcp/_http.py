@@ -49,6 +49,11 @@ _SSE = "text/event-stream"
 _SESSION = "mcp-session-id"
 _VERSION = "mcp-protocol-version"
 _END_OF_EVENT = re.compile(rb"\n\n|\n\r|\r\r")
+# The protocol says 404, but the TypeScript SDK and its examples say 400 in these words. A looser
+# match could take a tool's own error for them, and run the tool again.
+_NO_SESSION = re.compile(
+    rb"no valid session id|invalid or missing session id|server not initialized", re.IGNORECASE
+)
 _NOT_CONNECTED = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 # httpx2 does not wrap a TLS error after the handshake, or a header that it cannot send.
 _BROKEN = (httpx2.RequestError, httpx2.InvalidURL, OSError, UnicodeError)
@@ -246,8 +251,7 @@ class HttpTransport:
         status, message = response.status_code, parse_message(await response.aread())
         error = message["error"] if message and is_error(message) else None
         problem = f"answered with HTTP {status}" + (f": {error['message']}" if error else "")
-        # The protocol says 404, but servers that follow the TypeScript SDK's examples say 400.
-        lost = status == 404 or (status == 400 and b"session" in response.content[:500].lower())
+        lost = status == 404 or (status == 400 and _NO_SESSION.search(response.content[:500]))
         if lost and _SESSION in response.request.headers:
             self._inbox.retire("has lost its session")
             return RequestFailed("has lost its session", passing=True)

@@ -159,6 +159,8 @@ class Lines:
         self._stream = stream
         self._whole: deque[bytearray] = deque()
         self._partial = bytearray()
+        self.was_cut = False
+        """Whether the stream has ended inside its last line."""
 
     def __aiter__(self) -> Self:
         return self
@@ -169,6 +171,7 @@ class Lines:
             data = await self._stream.receive_some()
             if not data and not self._partial:
                 raise StopAsyncIteration
+            self.was_cut = not data
             self._partial += data
             if not data or b"\n" in data:
                 self._whole.extend(self._partial.split(b"\n"))

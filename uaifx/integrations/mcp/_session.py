@@ -144,7 +144,8 @@ class Session(ObjectSendStream[SessionMessage]):
         """Raises `RequestFailed` if the session is spent."""
         if self.spent is not None:
             raise RequestFailed(self.spent.problem, self.spent.advice, passing=self.spent.passing)
-        assert self._client is not None
+        if self._client is None:
+            raise RequestFailed("is starting", passing=True)
         exchange = Exchange[T](f"uaifx-{next(self._tokens)}", owner or object())
         self._exchanges[exchange.token] = exchange
         self._tasks.start_soon(self._run_exchange, exchange, partial(send, self._client))
@@ -192,7 +193,7 @@ class Session(ObjectSendStream[SessionMessage]):
             exchange.failure = exchange.failure or RequestFailed(problem, arrived=True)
             del self._exchanges[exchange.token]
             exchange.end()
-            self._place_questions()
+            place(self._elicitations.values())
             self._end_if_idle()
 
     async def _subscribe(self, client: mcp.Client) -> None:
@@ -296,8 +297,9 @@ class Session(ObjectSendStream[SessionMessage]):
         if damaged and not self.opened.is_set():
             self.close(0, self.junk_problem)
         deadline = trio.current_time() + (0 if damaged else JUNK_GRACE)
-        for exchange in self._exchanges.values():
-            if exchange.question is None:
+        for request in self._requests.values():
+            exchange = self._exchange_of(request)
+            if request.arrived and exchange and exchange.question is None:
                 exchange.scope.deadline = min(exchange.scope.deadline, deadline)
 
     @property
@@ -358,10 +360,7 @@ class Session(ObjectSendStream[SessionMessage]):
                 asker.note(elicitation)
             else:
                 self._elicitations[id] = elicitation
-                self._place_questions()
-
-    def _place_questions(self) -> None:
-        place([*self._elicitations.values()])
+                place(self._elicitations.values())
 
     def _take_notification(self, method: str, params: Json) -> None:
         match method, params:

@@ -24,6 +24,7 @@ from ._servers import ServerSecrets, StdioServer, short_name
 from ._types import one_line
 
 _EXIT_AFTER_STDOUT = 2.0
+_LEAST_AFTER_SIGTERM = 0.5
 _LAST_WORDS = 0.25
 _MAX_STRAY_LINES = 1000
 _MAX_UNSENT_NOTICES = 10_000
@@ -161,7 +162,7 @@ class StdioTransport:
                 strays = 0
             elif (strays := strays + 1) > _MAX_STRAY_LINES:
                 return "floods its stdout with text that is not MCP"
-            elif line:
+            elif line and not lines.was_cut:  # the end of the process explains a cut line
                 self._inbox.note_junk(line)
         return ""
 
@@ -201,7 +202,7 @@ async def _stop(process: trio.Process, patience: float) -> None:
         await process.wait()
     if process.returncode is None:
         _signal_group(process, signal.SIGTERM)
-        with trio.move_on_after(patience):
+        with trio.move_on_after(max(patience, _LEAST_AFTER_SIGTERM)):
             await process.wait()
 
 

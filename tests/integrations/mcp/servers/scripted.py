@@ -71,6 +71,7 @@ def call(request_id, params):
             progress(0)
         case "stall":
             progress(os.getpid())
+            print(arguments.get("last_words", ""), end="", flush=True)
             time.sleep(60)
         case "change":
             pages[:] = [[{"name": "change"}, *arguments["tools"]]]
