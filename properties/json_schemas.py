@@ -73,7 +73,8 @@ class _Builder:
             {}, {}, {"never": False}, {"again": {"$ref": "#"}}, self.pointer_beside(members)
         )
         if self.draw(st.integers(0, 5)) == 5 and "additionalProperties" not in schema:
-            del schema[self.one_of("type", "properties", "required")]
+            # At the top of a union, the other members' properties would take the place of these.
+            del schema[self.one_of("type", "required", *["properties"] * (depth < 2))]
         return schema, value
 
     def pointer_beside(self, members):

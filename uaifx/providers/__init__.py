@@ -4,7 +4,6 @@ The repairs of history are written in the neutral language, so an outside protoc
 """
 
 from ._catalog import PROVIDERS, built_in_adapter
-from ._catalog import provider_defaults as provider_defaults
 from ._history import PAIR_RESULTS, call_ids
 from ._repairs import EMPTY_PARTS, FOREIGN_PARTS, MALFORMED_CALLS
 

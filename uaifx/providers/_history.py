@@ -107,6 +107,8 @@ PAIR_RESULTS = Patch.prompt(
     reason="Every call needs exactly one result, directly after it, and every result a call.",
     apply=_pair,
 )
+"""Puts one result after each call, with `interrupted` where none was recorded. A result without a
+call becomes the user's text."""
 
 
 def call_ids(name: str, pattern: str, *, length: int = 24, when: When = None) -> Patch:

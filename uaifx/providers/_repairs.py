@@ -99,6 +99,7 @@ FOREIGN_PARTS = part_patch(
     reason="Reasoning, hosted-tool records and signatures are valid only for their producer.",
     repair=_own_data_only,
 )
+"""Leaves out the reasoning, hosted-tool records and signatures that another model produced."""
 
 
 def _well_formed_call(part: Part, _model: Model) -> Part:
@@ -114,6 +115,7 @@ MALFORMED_CALLS = part_patch(
     reason="Servers refuse a past call whose name is illegal or whose arguments are no object.",
     repair=_well_formed_call,
 )
+"""Gives a past call a legal name, and wraps arguments that were not a JSON object."""
 
 
 def _without_empty(message: Message, _model: Model) -> list[Message]:
@@ -130,6 +132,7 @@ EMPTY_PARTS = message_patch(
     reason="Servers refuse empty text, and a message with nothing in it but reasoning or blanks.",
     repair=_without_empty,
 )
+"""Drops empty text, and messages that say nothing."""
 
 
 def _media_from_user(message: Message, _model: Model) -> list[Message]:

@@ -46,7 +46,17 @@ _OUR_NOTES = ("cache", "container", "paused")
 
 
 class Messages(Protocol):
-    """Anthropic's Messages API."""
+    """Anthropic's Messages API.
+
+    Up to Claude 4.5, the efforts from `minimal` to `max` are budgets of 1,024, 2,048, 8,192,
+    16,384, 24,576 and 28,672 tokens, cut to half of a `max_tokens` that the request sets. Later
+    versions think adaptively, where `minimal` is `low`, and on 4.6 `xhigh` is `high`. A model whose
+    id does not say `claude` gets budgets, 8,192 tokens beyond them, and no schema mode.
+
+    After Claude 5.0, thinking is valid only after the prompt that led to it, so the server is asked
+    to skip stale thinking. Images are PNG, JPEG, GIF or WebP. Hosted calls, their results and
+    citations go back to the same model unchanged.
+    """
 
     patches: tuple[Patch, ...] = PATCHES
 

@@ -52,7 +52,11 @@ _DOCUMENT_FORMATS = {
 
 
 class Converse(Protocol):
-    """Bedrock's ConverseStream."""
+    """Bedrock's ConverseStream, or Converse for a model that cannot stream with tools.
+
+    Only signed reasoning goes back to the model. There is no tool choice "none", so the tools are
+    withheld, and a request without tools tells past calls and results as text.
+    """
 
     patches: tuple[Patch, ...] = PATCHES
 

@@ -46,7 +46,12 @@ _FAILURES: dict[str, type[ModelError]] = {
 
 
 class GeminiDecoder(Decoder):
-    """Reads one reply of `streamGenerateContent`."""
+    """Reads one reply of `streamGenerateContent`, which is complete only at the body's clean end.
+
+    `MALFORMED_FUNCTION_CALL`, `MALFORMED_RESPONSE` and `UNEXPECTED_TOOL_CALL` raise `ServerError`.
+    `TOO_MANY_TOOL_CALLS`, `MISSING_THOUGHT_SIGNATURE` and `PUP_LIMITED_DISABLED` raise errors that
+    are not retried. `CONTINUATION` is the finish `length`.
+    """
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

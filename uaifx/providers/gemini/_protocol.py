@@ -16,7 +16,16 @@ _MAX_STOP_SEQUENCES = 5
 
 
 class GenerateContent(Protocol):
-    """Gemini's `streamGenerateContent`."""
+    """Gemini's `streamGenerateContent`.
+
+    On Gemini 2.5 the efforts from `minimal` to `high` are budgets of 512, 1,024, 8,192 and 24,576
+    tokens, higher ones are the model's most, and a budget of -1 lets it choose. Thought signatures
+    go back to the same model, and another model's calls get Google's placeholder.
+
+    A result goes as `{"output": ...}` or `{"error": ...}`, and as JSON text if it has a `$ref` key
+    or an integer of 16 digits, which Gemini would refuse or round. From Gemini 3 on it may hold
+    PNG, JPEG, WebP and PDF files; others follow in a user message.
+    """
 
     patches: tuple[Patch, ...] = GEMINI_PATCHES
 

@@ -40,7 +40,7 @@ _RESPONSES_PROVIDER = {"openai-chat": "openai", "azure-chat": "azure", "xai": "x
 
 
 class ChatCompletions(Protocol):
-    """OpenAI's own dialect."""
+    """OpenAI's own dialect of Chat Completions. A result's files follow it in a user message."""
 
     patches: tuple[Patch, ...] = CHAT_PATCHES
 

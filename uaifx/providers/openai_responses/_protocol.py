@@ -26,7 +26,15 @@ _ALWAYS_REASONS = re.compile(r"gpt-?[5-9]|\bo\d|codex")
 
 
 class Responses(Protocol):
-    """OpenAI's Responses API, with nothing stored on the server."""
+    """OpenAI's Responses API, with nothing stored on the server.
+
+    Encrypted reasoning is not asked of models that refuse it: GPT-4 and earlier, the `-chat` models
+    and any with `Capabilities(reasoning=False)`. On Azure it is asked for if `reasoning` is set or
+    the deployment is named after a reasoning model.
+
+    Searches and MCP calls go back to the same model as they came. Executed code and generated
+    images go back as a line of text, since containers expire and images are not stored.
+    """
 
     patches = PATCHES
 
