@@ -159,6 +159,17 @@ async def test_a_default_of_the_type_that_holds_it_comes_to_an_end():
     assert await outcome(holding(allow("*")), tree, "raw", {}) == "ran"
 
 
+async def test_no_schema_makes_the_defaults_take_forever():
+    def twice(level):
+        return {"type": "string", "anyOf": [{"$ref": f"#/$defs/{level + 1}"} for _ in "ab"]}
+
+    chain = {str(level): twice(level) for level in range(40)} | {"40": {}}
+    deep = raw({"text": {"$ref": "#/$defs/0"}}, **{"$defs": chain})
+    wide = raw({f"f{n}": {"$ref": "#", "default": {}} for n in range(200)})
+    assert await outcome(holding(allow("*")), deep, "raw", {}) == "ran"
+    assert await outcome(holding(allow("*")), wide, "raw", {}) == "execution_error"
+
+
 @pytest.mark.parametrize(
     ("paths", "expected"), [([], "denied"), (None, "denied"), (["/public/a", "/public"], "ran")]
 )

@@ -9,12 +9,13 @@ import logging
 import re
 from collections.abc import Callable
 from importlib import metadata
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, final, get_args
 
 import attrs
 
 from uaifx.agents import AgentEvent, AgentState
-from uaifx.effect import Stream, signature_of
+from uaifx.effect import Stream
+from uaifx.effect._requirements import signature_of
 from uaifx.llm import Request
 from uaifx.tools import DuplicateToolName, Middleware, Tool, Toolkit
 
@@ -41,9 +42,14 @@ logger = logging.getLogger("uaifx.plugins")
 
 
 class PluginError(Exception):
-    """A plugin is missing, ambiguous, broken or of the wrong kind."""
+    """A plugin is missing, ambiguous, broken or of the wrong kind.
+
+    For a missing one, the message lists the installed names. If the import failed or exited, the
+    original error is the `__cause__`.
+    """
 
 
+@final
 @attrs.frozen(order=True)
 class Plugin:
     """An entry point in the group `uaifx.<kind>`. `target` is its `module:attribute`."""
@@ -56,7 +62,10 @@ class Plugin:
 
 
 def discover(kind: PluginKind | None = None) -> list[Plugin]:
-    """The installed plugins, sorted by kind and name. It reads files, and so blocks briefly."""
+    """The installed plugins, sorted by kind and name. It reads files, and so blocks briefly.
+
+    A package whose metadata is damaged is skipped, with a warning on the `uaifx.plugins` logger.
+    """
     if kind is not None and kind not in _KINDS.values():
         raise ValueError(f"The kinds of plugin are {', '.join(_KINDS.values())}, not {kind!r}.")
     # Not `entry_points()`, which any one package's damaged metadata makes raise.

@@ -12,7 +12,7 @@ class HandleConsumed(RuntimeError):
 
 
 class Handle:
-    """An affine argument of a call. It travels beside the JSON arguments, through middleware.
+    """An argument that can be passed on only once. It travels beside the JSON, through middleware.
 
     It moves twice: from the caller into the call, and from the call to the tool's handler. Each
     move consumes it and gives the new owner a fresh one, which may be passed on in turn.
@@ -34,6 +34,7 @@ class Handle:
 
 
 Handles: TypeAlias = Mapping[str, Handle]
+"""The handles of a call, by name."""
 
 NO_HANDLES: Handles = MappingProxyType({})
 

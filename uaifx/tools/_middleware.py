@@ -64,10 +64,13 @@ class Reshaping:
 
 @attrs.frozen
 class Middleware(Generic[Needs]):
-    """Made by `@middleware`, which knows no schema, or by `Middleware.typed`."""
+    """Code that runs around the calls of local tools. Made by `@middleware` or `Middleware.typed`.
+
+    Install it with `toolkit.wrap`, `tool.with_middleware` or `env.with_middleware`.
+    """
 
     is_builtin: ClassVar[bool] = False
-    """Built-in middleware waits only for other calls, so it needs no time limit."""
+    """Built-in middleware has no time limit, and its key functions follow a rebound service."""
 
     name: str
     handler: Callable[[Any, ToolCall, Next], Awaitable[ToolResult]] = attrs.field(repr=False)
@@ -104,7 +107,8 @@ class Middleware(Generic[Needs]):
         """Middleware for tools that take `parameters`, which makes them take `presented`.
 
         Both are classes, and may be the same. Installing it on a tool that does not accept
-        `parameters` raises `ShapeMismatch`. `description` replaces the tool's.
+        `parameters` raises `ShapeMismatch`; ranges, lengths and recursive types are checked on each
+        call instead. `description` replaces the tool's. It cannot be installed on an environment.
         """
         outer, inner = arguments_codec(presented), arguments_codec(parameters)
         if any(codec.schema.get("type") != "object" for codec in (outer, inner)):
@@ -140,7 +144,11 @@ class Installed(Policy):
 def middleware(
     handler: Callable[[ToolContext[R, Any], ToolCall, Next], Awaitable[ToolResult]],
 ) -> Middleware[R]:
-    """Make middleware of `async def f(ctx: ToolContext[R], call, next) -> ToolResult`."""
+    """Make middleware of `async def f(ctx: ToolContext[R], call, next) -> ToolResult`.
+
+    It must return an `Ok` with a JSON value, or a `Failure`. An exception becomes a failure, as in
+    a tool. Outside `next` it has the default time limit of a tool, which `ctx.waiting()` stops.
+    """
     name = getattr(handler, "__name__", type(handler).__name__)
     return Middleware(name, handler, _needs(handler, name))
 

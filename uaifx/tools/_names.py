@@ -1,6 +1,5 @@
 """Finds the name that was probably meant."""
 
-import difflib
 import functools
 import heapq
 import itertools
@@ -8,17 +7,19 @@ import re
 from collections.abc import Iterable
 
 _MAX_NAME_CHARS = 100
-_SHORTLIST = 8
+_SHORTLIST = 5
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing."""
+    import difflib  # slow to import, and seldom needed
+
     name = name[:_MAX_NAME_CHARS]
     wanted = _letter_pairs(name)
 
     def overlap(other: str) -> float:
         pairs = _letter_pairs(other)
-        return len(wanted & pairs) / (len(wanted) + len(pairs))
+        return (wanted & pairs).bit_count() / (wanted | pairs).bit_count()
 
     # difflib is too slow for thousands of names.
     shortlist = heapq.nlargest(_SHORTLIST, known, key=overlap)
@@ -27,9 +28,10 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(similar)}?" if similar else ""
 
 
-def words(name: str) -> list[str]:
+@functools.lru_cache(maxsize=2**13)
+def words(name: str) -> tuple[str, ...]:
     """`filePath`, `file-path` and `FILE_PATH` have the same ones."""
-    return [word.lower() for word in re.split(r"[\s_./:-]+|(?<=[a-z])(?=[A-Z])", name)]
+    return tuple(word.lower() for word in re.split(r"[\s_./:-]+|(?<=[a-z])(?=[A-Z])", name))
 
 
 def is_typo(one: str, other: str) -> bool:
@@ -51,6 +53,7 @@ def is_typo(one: str, other: str) -> bool:
 
 
 @functools.lru_cache(maxsize=2**13)
-def _letter_pairs(name: str) -> frozenset[int]:
-    padded = f"_{name.lower()}_".encode(errors="replace")
-    return frozenset(padded[at] * 256 + padded[at + 1] for at in range(len(padded) - 1))
+def _letter_pairs(name: str) -> int:
+    """A set of bits, one for each two adjacent letters."""
+    pairs = itertools.pairwise(f"_{name.lower()}_".encode(errors="replace"))
+    return sum({1 << (first * 37 + second) % 509 for first, second in pairs})

@@ -37,6 +37,8 @@ def cut_to_fit(result: Ok, limit: int, pager: Pager | None) -> Ok:
     """`result` if it is small enough for a model. Otherwise its start, which leads to the whole."""
     limit = min(limit, pager.limit) if pager else limit
     encoded, files = encode_json(result.value), result.attachments
+    if len(encoded) <= limit and not files:
+        return result
     texts = [file for file in files if file.data and str(file.media_type).startswith("text/")]
     fits = len(encoded) + sum(len(file.data or b"") for file in texts) <= limit
     files_fit = (size := sum(len(file.data or b"") for file in files)) <= MAX_ATTACHMENT_BYTES

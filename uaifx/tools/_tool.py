@@ -17,6 +17,7 @@ from typing import (
     TypeAlias,
     TypedDict,
     Unpack,
+    final,
     overload,
 )
 
@@ -62,15 +63,21 @@ class ToolOptions(TypedDict, total=False):
     output: Shape
     """Defaults to the return annotation."""
     timeout: float | None
-    """Seconds, not counting time spent queued or blocked in `emit`. By default there is none."""
+    """Seconds for the handler, not counting time queued, blocked in `emit` or in `ctx.waiting()`.
+
+    By default a call fails after an hour without a sign of life: an event, a nested call, or the
+    use of a byte stream. `math.inf` means no limit.
+    """
     emit_buffer: int
+    """How many events a call may have waiting before `emit` blocks."""
     max_output_bytes: int
+    """Of a larger result a model reads only the start. Attached text files count too."""
     strict: bool
     """Ask the provider to hold the arguments to the schema, where it can."""
     needs_approval: bool | Callable[[ToolCall], bool]
-    """Whether a call must be approved first."""
+    """Whether a call must be approved first. A function sees the arguments as rules do."""
     idempotent: bool
-    """Running a call twice does no harm, so it may be retried."""
+    """Running a call twice does no harm, so it may be retried, cached, or rerun after a crash."""
     requires: Requirements
     """Services that are known only at run time, besides those that the context declares."""
     inner: "Mapping[str, Tool[Any]]"
@@ -117,6 +124,7 @@ class Tool(Generic[Needs]):
             raise ToolValidationError(f"Invalid arguments for {self.name}: {mismatch}") from None
 
     def renamed(self, name: str) -> Self:
+        """A copy that a model calls by `name`."""
         return attrs.evolve(self, descriptor=attrs.evolve(self.descriptor, name=name))
 
     @staticmethod
@@ -127,8 +135,11 @@ class Tool(Generic[Needs]):
         parameters: Shape = None,
         **options: Unpack[ToolOptions],
     ) -> "LocalTool[R]":
-        """A local tool. With `parameters`, a class or a JSON Schema, `handler` gets the arguments
-        as one value; without, its signature gives the schema. A `ToolContext` may come first."""
+        """A local tool, as `@tool` makes one.
+
+        With `parameters`, a class or a JSON Schema, `handler` gets the arguments as one value,
+        after its `ToolContext` if it takes one. Without, its signature gives the schema.
+        """
         if inspect.isasyncgenfunction(handler) or inspect.isgeneratorfunction(handler):
             raise TypeError(f"The tool {name} is a generator. Return its result; use ctx.emit.")
         services = context_services(handler, name)
@@ -196,6 +207,7 @@ class Tool(Generic[Needs]):
 _DESCRIBING = ("description", "output", "strict", "requires")
 
 
+@final
 @attrs.frozen(repr=False, eq=False, kw_only=True)
 class LocalTool(Tool[Needs]):
     """Runs here. `handler` is the function as it was written, so a test can call it directly."""
@@ -267,6 +279,7 @@ class LocalTool(Tool[Needs]):
         )
 
 
+@final
 @attrs.frozen(repr=False, eq=False)
 class ProviderTool(Tool[Never]):
     """Its provider and configuration are on its `descriptor`."""
@@ -274,6 +287,7 @@ class ProviderTool(Tool[Never]):
     kind: ClassVar[Literal["provider"]] = "provider"
 
 
+@final
 @attrs.frozen(repr=False, eq=False)
 class SignalTool(Tool[Never]):
     """Made by `Tool.signal`. It has no handler: a valid call ends the run as `signalled`."""
@@ -281,6 +295,7 @@ class SignalTool(Tool[Never]):
     kind: ClassVar[Literal["signal"]] = "signal"
 
 
+@final
 @attrs.frozen(repr=False, eq=False)
 class InteractionTool(Tool[Never]):
     """Made by `Tool.interaction`. It has no handler: a call waits for someone's answer."""
@@ -310,8 +325,23 @@ def tool(
 ) -> LocalTool[Any] | _Decorator:
     """Make a local tool of a function; its signature and docstring describe it to the model.
 
-    A sync function runs in a thread. A thread cannot be killed, so when its call is cancelled or
-    times out it runs on, and its result is thrown away.
+    ```python
+    @tool(timeout=10, idempotent=True)
+    async def price(item: str) -> int:
+        return await catalog.price_of(item)
+    ```
+
+    It also takes bound methods, partials and callable objects. The function may take a
+    `ToolContext` first. A sync one runs in a thread. A thread cannot be killed, so when its call is
+    cancelled or times out it runs on, and its result is thrown away.
+
+    Args:
+        name: At most 64 of `A-Z a-z 0-9 _ -`, starting with a letter or `_`. It defaults to the
+            function's.
+        options: See `ToolOptions`.
+
+    Raises:
+        UnsupportedType: If a parameter or the result cannot be written as JSON.
     """
     if not (function is None or callable(function)):
         raise TypeError(f"tool takes a function, not {function!r}. To name one, pass name=.")

@@ -6,8 +6,7 @@ from __future__ import annotations
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, ClassVar, Generic, Never, Protocol, cast, overload
-from weakref import WeakSet
+from typing import Any, ClassVar, Generic, Never, Protocol, cast, final, overload
 
 import trio
 from typing_extensions import TypeVar
@@ -33,6 +32,8 @@ from ._tool import AnyTool, LocalTool, ProviderTool, Tool
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R")
 
+_MAX_VETTED = 1024
+
 
 def _make(*tools: Tool[Any]) -> Toolkit[Any]:
     """A toolkit of these tools. Raises `DuplicateToolName`."""
@@ -56,8 +57,15 @@ def _make_namespaced(prefix: str, /, *tools: Tool[Any]) -> Toolkit[Any]:
     return _make(*tools).namespace(prefix)
 
 
+@final
 class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
-    """Tools by name, in order. `Needs` is the union of what they and their middleware require."""
+    """An immutable mapping of tools by name. `Needs` is the union of the services that they need.
+
+    `Toolkit.make(*tools)`, `Toolkit.make_namespaced(prefix, *tools)` and `Toolkit.compose(*kits)`
+    build one, or raise `DuplicateToolName`. Type checkers follow the needs of up to eight
+    arguments; nest the calls beyond that. mypy loses the needs of a partial. The check at run time
+    always holds.
+    """
 
     __slots__ = ("_callable", "_descriptors", "_tools", "_vetted", "kinds", "requires")
 
@@ -71,7 +79,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         if not isinstance(_tools, dict):
             raise TypeError("Build a toolkit with Toolkit.make(...) or Toolkit.from_iterable(...).")
         self._tools = _tools
-        self._vetted: WeakSet[Wallet | RequireApproval] = WeakSet()
+        self._vetted: set[tuple[str, ...]] = set()
         layers = (one for tool in _tools.values() for one in getattr(tool, "middleware", ()))
         self._callable = _with_readers(_tools, layers)
         self._descriptors = tuple(tool.descriptor for tool in self._callable.values())
@@ -163,11 +171,24 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         answers: Iterable[Answer] = (),
         keys: Sequence[str] | None = None,
     ) -> Stream[ToolEvent, Needs, Sequence[ToolResult]]:
-        """Run `calls`, at most `concurrency` at once. One failure never stops the others.
+        """Run `calls` concurrently. One that fails never stops the others.
 
-        The state has one result for each call, in call order, also after a cancellation. With
-        `intercept`, as in a loop, signals are acknowledged and interactions asked. Given the
-        `earlier` state of these calls, only the pending ones run, with `answers`.
+        Each call gives any number of `ToolProgress` events, then one `ToolOutput`. The state has
+        one result for each call, in call order, however the run ends. Cancelling the run cancels
+        the calls: those that had begun are `interrupted`, and the rest `cancelled`.
+
+        Args:
+            concurrency: How many calls run at once.
+            intercept: Acknowledge signals and ask interactions, as an agent's loop does. Otherwise
+                they fail as `non_local_tool`.
+            earlier: The state in which a run of these calls ended. Only the pending ones run.
+            answers: For the questions of those pending calls.
+            keys: The `ctx.idempotency_key` of each call, for a caller that may run one again.
+                They default to random ones, and a pending call keeps the key that it had.
+
+        Raises:
+            ValueError: If an answer fits no open question.
+            InvalidRule: On opening, if a rule of the environment cannot work on these tools.
         """
         if concurrency < 1:
             raise ValueError(f"concurrency must be at least 1, not {concurrency}.")
@@ -192,7 +213,12 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         """Call one tool from code, through the same middleware and policy as a model's call.
 
         `handles` are moved into the call. Code cannot be suspended, so a question that no
-        `Approver` answers is `denied`. Cancelling this cancels the tool.
+        `Approver` answers is `denied`. A large result is not cut. Cancelling this cancels the tool.
+
+        Raises:
+            MissingRequirement: If `env` lacks a service that any tool of the toolkit needs.
+            InvalidRule: If a rule of `env` cannot work on these tools.
+            HandleConsumed: If a handle was passed on before.
         """
         self.requires.check(env)
         check_unused(handles)
@@ -217,15 +243,14 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
 
     def _callable_under(self, env: Env[Any]) -> Mapping[str, AnyTool[Any]]:
         """Raises `InvalidRule`."""
-        wallets, requirements = env.policies(Wallet), env.policies(RequireApproval)
-        guards: list[Wallet | RequireApproval] = [*wallets, *requirements]
-        if not all(guard in self._vetted for guard in guards):
-            own = _targets(self)
-            callers = [target for step in env.policies(Step) for target in _targets(step.tools)]
-            for wallet in wallets:
-                vet(wallet.rules, own, callers)
-            vet([rule for one in requirements for rule in one.rules], own, callers)
-            self._vetted.update(guards)
+        asking = [rule for one in env.policies(RequireApproval) for rule in one.rules]
+        for rules in filter(None, (*(wallet.rules for wallet in env.policies(Wallet)), asking)):
+            if (outline := tuple(rule.outline for rule in rules)) not in self._vetted:
+                callers = (target for step in env.policies(Step) for target in _targets(step.tools))
+                vet(rules, _targets(self), [*callers])
+                if len(self._vetted) >= _MAX_VETTED:
+                    self._vetted.clear()
+                self._vetted.add(outline)
         if self._tools and (shared := env.policies(Installed)):
             return _with_readers(self._callable, (one.middleware for one in shared))
         return self._callable

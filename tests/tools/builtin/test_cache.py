@@ -165,6 +165,21 @@ async def test_a_scope_says_who_shares(autojump_clock):
     assert (await call(kit, "whoami", barred)).kind == "denied"
 
 
+@pytest.mark.parametrize("name", ["probe", "outer"])
+async def test_a_scope_on_the_environment_sees_the_user_who_was_bound_last(name, autojump_clock):
+    def by_user(ctx: ToolContext[str], call):
+        return service(ctx, str)
+
+    @tool
+    async def outer(ctx: ToolContext):
+        return await call(kit, env=ctx)
+
+    kit = Toolkit.compose(Probe().kit, Toolkit.make(outer))
+    base = Env.empty().bind(str).to("nobody").with_middleware(cache(10, scope=by_user))
+    results = [await call(kit, name, base.bind(str).to(user)) for user in ("ann", "bob", "ann")]
+    assert outcomes(results) == [1, 2, 1]
+
+
 async def test_a_hit_never_skips_middleware_that_its_result_did_not_pass(autojump_clock):
     @middleware
     async def closed(ctx: ToolContext, call, next):

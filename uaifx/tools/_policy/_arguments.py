@@ -16,6 +16,10 @@ from uaifx.llm._json import MAX_DEPTH
 
 from ..schema import Codec, SchemaMismatch
 
+# A server's schema can have defaults within defaults, so filling them in must have an end.
+_ABSENT_FIELDS = 10_000
+_ABSENT_FIELDS_PER_BYTE = 4
+
 
 @attrs.frozen
 class Reading:
@@ -58,7 +62,8 @@ def _read(call: ToolCall, shape: Codec[Any], keywords: bool) -> Reading:
         value = shape.encode(decoded)
     except SchemaMismatch as mismatch:  # not the model's fault: a converter changed a type
         raise TypeError(f"The arguments of {call.name} cannot be checked: {mismatch}") from None
-    filled = _with_defaults(value, [shape.schema], shape.schema, MAX_DEPTH)
+    budget = iter(range(_ABSENT_FIELDS + _ABSENT_FIELDS_PER_BYTE * len(encode_json(value))))
+    filled = _with_defaults(value, [shape.schema], shape.schema, MAX_DEPTH, budget)
     sent, judged = (
         ToolCall(call.id, call.name, decode_json(encode_json(input)))
         for input in (filled if keywords else value, filled)
@@ -105,20 +110,23 @@ def _additions(sent: Json, filled: Json, prefix: str) -> Iterator[tuple[str, Jso
                 yield f"{prefix}{name}", value
 
 
-def _with_defaults(value: Json, schemas: list[Json], root: JsonObject, levels: int) -> Json:
+def _with_defaults(
+    value: Json, schemas: list[Json], root: JsonObject, levels: int, budget: Iterator[int]
+) -> Json:
     if not (levels and isinstance(value, list | dict)):
         return value
-    parts = [*_applying(schemas, value, root, set())]
+    parts = _applying(schemas, value, root)
     if isinstance(value, list):
-        return [
-            _with_defaults(item, [_item_schema(part, at) for part in parts], root, levels - 1)
-            for at, item in enumerate(value)
-        ]
+        inner = ([_item_schema(part, at) for part in parts] for at in range(len(value)))
+        pairs = zip(value, inner, strict=True)
+        return [_with_defaults(item, its, root, levels - 1, budget) for item, its in pairs]
     filled = dict(value)
     for part in parts:
         for name, field in part.get("properties", {}).items():
             if name not in filled:
-                for described in _applying([field], None, root, set()):
+                if next(budget, None) is None:
+                    raise TypeError("The arguments cannot be checked: they have too many defaults.")
+                for described in _applying([field], None, root):
                     if "default" in described:
                         filled.setdefault(name, described["default"])
     return {
@@ -128,28 +136,28 @@ def _with_defaults(value: Json, schemas: list[Json], root: JsonObject, levels: i
             [_field_schema(part, name) for part in parts],
             root,
             levels - 1 if name in value else min(levels - 1, 2),
+            budget,
         )
         for name, item in filled.items()
     }
 
 
-def _applying(
-    schemas: list[Json], value: Json, root: JsonObject, seen: set[int]
-) -> Iterator[JsonObject]:
+def _applying(schemas: list[Json], value: Json, root: JsonObject) -> list[JsonObject]:
     """`schemas`, what they refer to and combine, and of each union the member that `value` is."""
-    for schema in schemas:
-        if not isinstance(schema, dict) or id(schema) in seen:
-            continue
-        seen.add(id(schema))
-        yield schema
-        yield from _applying(
-            [reference_target(schema, root), *schema.get("allOf", ())], value, root, seen
-        )
-        for member in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
-            parts = [*_applying([member], value, root, {*seen})]
-            if all(_may_be(value, part) for part in parts):
-                yield from parts
-                break
+    known: dict[int, dict[int, JsonObject]] = {}
+
+    def parts_of(schema: Json) -> dict[int, JsonObject]:
+        if not isinstance(schema, dict):
+            return {}
+        if id(schema) not in known:
+            known[id(schema)] = found = {id(schema): schema}
+            for other in (reference_target(schema, root), *schema.get("allOf", ())):
+                found |= parts_of(other)
+            members = map(parts_of, (*schema.get("anyOf", ()), *schema.get("oneOf", ())))
+            found |= next((m for m in members if all(_may_be(value, p) for p in m.values())), {})
+        return known[id(schema)]
+
+    return [*{at: part for one in schemas for at, part in parts_of(one).items()}.values()]
 
 
 def reference_target(schema: JsonObject, root: JsonObject) -> Json:

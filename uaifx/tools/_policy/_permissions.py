@@ -28,6 +28,8 @@ class Rule:
     arguments: Mapping[str, Pattern] = attrs.field(hash=False)
     _names: Callable[[str], object] = attrs.field(eq=False)
     _paths: Mapping[str, PathGlob] = attrs.field(eq=False)
+    outline: str = attrs.field(eq=False)
+    """Rules with the same one fit the same tools."""
 
     def __repr__(self) -> str:
         arguments = "".join(f", {key}={pattern!r}" for key, pattern in self.arguments.items())
@@ -66,7 +68,9 @@ def _rule(
         )
     patterns = {key: checked(key, pattern) for key, pattern in arguments.items()}
     paths = {k: path for k, p in patterns.items() if verb != "allow" and (path := as_path(k, p))}
-    return Rule(verb, tool, patterns, re.compile("|".join(map(translate, globs))).match, paths)
+    kinds = {k: p if isinstance(p, str | int | float) else type(p) for k, p in patterns.items()}
+    names = re.compile("|".join(map(translate, globs))).match
+    return Rule(verb, tool, patterns, names, paths, repr((verb, tool, kinds)))
 
 
 def allow(tool: str, /, **arguments: Pattern) -> Rule:
@@ -144,6 +148,7 @@ class Card(Handle):
 
     @property
     def revoked(self) -> bool:
+        """Whether this card, or one that it was derived from, was revoked."""
         return any(grant.revoked for grant in self._grant.lineage())
 
 
@@ -154,7 +159,7 @@ class Wallet(Policy):
     Every wallet of an environment must agree, so adding one can only narrow.
     """
 
-    __slots__ = ("__weakref__", "cards", "rules")
+    __slots__ = ("cards", "rules")
 
     def __init__(self, *cards: Card) -> None:
         if not all(isinstance(card, Card) for card in cards):
@@ -185,7 +190,7 @@ class RequireApproval(Policy):
             function of the `ToolCall`, whose arguments are decoded and have their defaults.
     """
 
-    __slots__ = ("__weakref__", "predicate", "rules")
+    __slots__ = ("predicate", "rules")
 
     def __init__(self, predicate: str | Callable[[ToolCall], bool], **arguments: Pattern) -> None:
         self.rules: tuple[Rule, ...] = ()

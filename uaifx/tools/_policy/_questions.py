@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, final
 
 import attrs
 import trio
@@ -17,6 +17,7 @@ from .._output import ANY_VALUE
 from ..schema import SchemaMismatch, codec_from_schema
 
 
+@final
 @attrs.frozen
 class Answer:
     """Made by a `Question`, or from its `id`. `value` is the answer, or the reason for a no."""
@@ -26,9 +27,17 @@ class Answer:
     value: Json = attrs.field(default=None, hash=False)
 
 
+@final
 @attrs.frozen
 class Question:
-    """May `call` run, or what is the answer to it? `call.input` is exactly what would be used."""
+    """May `call` run (an `approval`), or what is the answer to it (an `interaction`)?
+
+    Attributes:
+        call: Its `input` is what the tool would get: decoded, with the defaults of Python code.
+        answer_schema: The JSON Schema that the answer to an interaction must fit.
+        defaults: What a raw JSON Schema says about arguments that were left out, by dotted path.
+            These are not sent, but the receiver may assume them.
+    """
 
     kind: Literal["approval", "interaction"]
     call: ToolCall
@@ -42,6 +51,7 @@ class Question:
         return f"{self.nonce}-{fingerprint(self.call)}"
 
     def approve(self) -> Answer:
+        """Let the call run, once, with exactly these arguments."""
         return self.checked(Answer(self.id, True))
 
     def deny(self, reason: str | None = None) -> Answer:
@@ -58,6 +68,7 @@ class Question:
             raise invalid_answer(self.call, mismatch) from None
 
     def checked(self, answer: Answer) -> Answer:
+        """`answer` if it fits. Raises `ValueError` or `ToolValidationError` if not."""
         if answer.question_id != self.id:
             raise ValueError("This answer belongs to another question.")
         if answer.approved and self.answer_schema is not None:
@@ -84,6 +95,7 @@ def _one_spelling(text: str) -> float:
     return int(number) if (number := float(text)).is_integer() else number
 
 
+@final
 class Asked:
     """A `question` whose call is waiting for `reply` right now."""
 
@@ -111,11 +123,13 @@ class Asked:
         self.closed.set()
 
 
+@final
 @attrs.frozen
 class Approver(Policy):
-    """Policy: send questions to this channel instead of suspending. The first one added counts.
+    """A policy that sends questions to a channel, instead of suspending the run.
 
-    If the channel is closed, the run suspends as if there were none.
+    A call waits with no time limit until its `Asked` gets a reply or is deferred. If the channel is
+    closed, the run suspends as if there were none. Of several approvers, the first one counts.
     """
 
     channel: trio.abc.SendChannel[Asked]

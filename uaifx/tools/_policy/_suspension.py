@@ -1,6 +1,7 @@
 """What a `pending` result remembers. Its JSON form is part of the history format."""
 
 from collections.abc import Iterable, Mapping
+from typing import final
 
 import attrs
 
@@ -9,6 +10,7 @@ from uaifx.llm import Failure, Json, JsonObject, StorageError, ToolCall, ToolRes
 from ._questions import Answer, Question
 
 
+@final
 @attrs.frozen
 class Resumed:
     """What a tool gave to `ctx.suspend`, and the answers that have come for its questions."""
@@ -32,7 +34,7 @@ class Suspension:
     work: Work | None = None
     """What waits inside its handler."""
     approved: tuple[str, ...] = ()
-    """Fingerprints of the forms of this call that were approved."""
+    """The fingerprints of what was approved. Middleware may make several calls of one."""
     pinned: Mapping[str, JsonObject] = attrs.Factory(dict)
     """The arguments that were asked about, by the fingerprint of the call as it was written."""
     key: str | None = None

@@ -84,6 +84,8 @@ class Batch:
         ]
         queue = iter(due)
         errors: list[Exception] = []
+        # Waiting for the reader matters only if it holds back a call that has not begun.
+        announce = emit if len(due) > self._plan.concurrency else emit.buffered
 
         async def work() -> None:
             for position in queue:
@@ -93,7 +95,7 @@ class Batch:
                     errors.append(error)
                     nursery.cancel_scope.cancel()
                     return
-                await emit(ToolOutput(self.results[position]))
+                await announce(ToolOutput(self.results[position]))
 
         with self._outer.timer.busy() if self._outer else nullcontext():
             async with open_plain_nursery() as nursery:
@@ -108,9 +110,10 @@ class Batch:
         own = tool.middleware if isinstance(tool, LocalTool) else ()
         layers = [one.middleware for one in self._shared] + [*own]
         key = plan.keys[position] if plan.keys else None
+        earlier = Suspension.of(self.results[position]) if plan.earlier else None
         parent = self._outer.life if self._outer else None
         life = CallLife(
-            call, key, self.results, position, parent, self._observers, not plan.from_code
+            call, key, earlier, self.results, position, parent, self._observers, not plan.from_code
         )
         try:
             if isinstance(tool, LocalTool) and (tool.takes_context or layers):

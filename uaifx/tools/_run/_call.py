@@ -167,6 +167,7 @@ class CallLife:
         self,
         call: ToolCall,
         key: str | None,
+        earlier: Suspension | None,
         results: list[ToolResult],
         position: int,
         parent: "CallLife | None",
@@ -174,7 +175,7 @@ class CallLife:
         can_suspend: bool,
     ) -> None:
         self.state: CallState = "queued"
-        self.memory = Suspension.of(results[position]) or _NEW
+        self.memory = earlier or _NEW
         """What the call would need in order to go on in a later run."""
         self.ref = CallRef(call, self.memory.key or key or os.urandom(16).hex(), position)
         self.observers = observers

@@ -15,7 +15,7 @@ from typing import Any
 import attrs
 import trio
 
-from uaifx.effect import Env, Policy
+from uaifx.effect import Env, Policy, service
 from uaifx.effect._nursery import leaves
 from uaifx.effect._scope import open_scope
 from uaifx.llm import Failure, Json, ModelError, Ok, ToolCall, ToolResult
@@ -91,6 +91,8 @@ class Timer:
 class Step(Policy):
     """The host of a context. As a policy, it tells the calls that the code makes where they are."""
 
+    env: Env[Any]
+    """That of the batch."""
     life: CallLife
     gate: Gate | None
     """Only a handler has it."""
@@ -172,7 +174,7 @@ class Invocation:
         own = max(0, index - len(shared))
         layer, env, shape = None, self.env, tool.shapes[own]
         if index < len(shared):
-            layer, env = shared[index].middleware, shared[index].env.under_policy_of(env)
+            layer, env = shared[index].middleware, self._env_of(shared[index])
         elif own < len(tool.middleware):
             layer = tool.middleware[own]
         # The tool's own predicate and defaults belong to the handler's arguments.
@@ -300,6 +302,7 @@ class Invocation:
     ) -> Step:
         assert self.progress is not None
         return Step(
+            env=self.env,
             life=self.life,
             gate=gate,
             tools=self.tools,
@@ -315,6 +318,17 @@ class Invocation:
             key=self.life.ref.key,
             can_suspend=gate is not None and self.life.can_suspend,
         )
+
+    def _env_of(self, installed: Installed) -> Env[Any]:
+        env, layer = installed.env, installed.middleware
+        if layer.is_builtin and layer.requires:
+            # A key function says whose call this is, so it must see the user who was bound last.
+            since = (step.env for step in self.env.policies(Step)[len(env.policies(Step)) :])
+            for nearer in (*since, self.env):
+                keys: list[Any] = [key for key in layer.requires if key in nearer]
+                for key in keys:
+                    env = env.bind(key).to(service(nearer, key))
+        return env.under_policy_of(self.env)
 
     def _observed(self, code: LocalTool[Any] | Middleware[Any]) -> Callable[..., Any]:
         function = code.handler

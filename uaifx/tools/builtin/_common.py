@@ -24,7 +24,7 @@ KeyOf: TypeAlias = Callable[[ToolContext[R, Any], ToolCall], Hashable]
 
 
 class Builtin(Middleware[R]):
-    """Middleware that is known to forward a call as it came."""
+    """Middleware that waits only for other calls, and uses services only to tell whose they are."""
 
     __slots__ = ()
     is_builtin = True

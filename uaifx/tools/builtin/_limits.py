@@ -1,12 +1,13 @@
-"""Limits that every run with the same middleware value shares."""
+"""Limits on how long calls take, how many run at once, and how often they start."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Never
 
 import trio
 
+from uaifx.effect import Requirements
 from uaifx.effect._window import RateWindow
-from uaifx.llm import ToolCall, ToolResult
+from uaifx.llm import Failure, ToolCall, ToolResult
 
 from .._context import ToolContext
 from .._middleware import Middleware, Next
@@ -21,6 +22,22 @@ from ._common import (
     is_held,
     needs_of,
 )
+
+
+def timeout(seconds: float) -> Middleware[Never]:
+    """Cancel the inner middleware and the tool after `seconds`, and give a `timeout` failure.
+
+    Unlike a tool's own `timeout=`, it counts all waiting: for inner limits, a thread, a slow
+    reader or a sub-agent's approval. A sync tool's thread is abandoned.
+    """
+    check_seconds("seconds", seconds)
+
+    async def handle(ctx: ToolContext, call: ToolCall, next: Next) -> ToolResult:
+        with trio.move_on_after(seconds):
+            return await next(call)
+        return Failure("timeout", f"No result within {seconds:g} s. It may have taken effect.")
+
+    return Builtin("timeout", handle, Requirements())
 
 
 def concurrency_limit(

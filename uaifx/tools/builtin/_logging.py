@@ -31,7 +31,12 @@ def log_calls(
     """Log each call's tool, id, outcome and duration as it ends, also if denied or cancelled.
 
     `arguments` and `results` add those, less what a `redact` of the call hides. Text from models
-    and tools is written as ASCII JSON, so a record is always one line.
+    and tools is written as ASCII JSON and cut after 2,000 characters, so a record is always one
+    line. A record also has the attributes `tool`, `outcome` and `duration`.
+
+    The outcome is `ok` or the kind of failure, and `interrupted` for a call that was cancelled. A
+    call that is stopped before any middleware runs has a duration of 0. On an environment, this
+    also logs unknown tools, and signals and interactions that fail or wait.
     """
 
     def write(

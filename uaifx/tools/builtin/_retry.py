@@ -33,9 +33,15 @@ def retry(
 ) -> Middleware[Never]:
     """Call again after each delay of `schedule`, and give the last attempt's result.
 
-    By default it retries timeouts and unexpected exceptions of `idempotent` tools. `when` is never
-    asked about a pending, denied or invalid call, and nothing is retried once a handle was
-    consumed. A cancellation ends the attempt or the delay at once.
+    Nothing is retried once a byte stream or card of the call was consumed. A cancellation ends the
+    attempt or the delay at once.
+
+    Args:
+        schedule: By default three retries, after at most 0.5, 1 and 2 seconds.
+        when: Says which failures to retry. It is asked only about `timeout`, `execution_error` and
+            `output_validation_error`. The default retries timeouts and unexpected exceptions, but
+            not a `ToolFailure`, a declared error, or a model error that will not pass.
+        idempotent_only: If false, tools that are not declared idempotent are retried too.
     """
     if not isinstance(schedule, Schedule):
         raise TypeError("retry takes a Schedule, as in retry(Schedule.fixed(1).take(3)).")

@@ -25,7 +25,13 @@ Sink: TypeAlias = SendStream | Callable[[bytes], Awaitable[object]]
 
 @attrs.frozen
 class Captured:
-    """One output. `omitted` of its `size` bytes were dropped between `head` and `tail`."""
+    """One output. `omitted` of its `size` bytes were dropped between `head` and `tail`.
+
+    Its `outcome` is `complete` if it ended in order, with a result or a declared error, and `cut`
+    if bytes were dropped. It is `failed` if the sink raised, the handler called `abort`, or the
+    call failed in another way while it was open. A sink that fails does not stop the command,
+    unless it fails as a broken pipe.
+    """
 
     head: bytes = b""
     tail: bytes = b""

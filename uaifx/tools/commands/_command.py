@@ -79,8 +79,9 @@ def command(
 ) -> _Declare[E]:
     """Declare a method of a `Protocol` class as a command. Its body is never run.
 
-    `errors` is an exception class or a union of them. `output_limit` is how many bytes of each
-    output a model is shown. The last three options are those of `@tool`.
+    `errors` is an exception class or a union of them; each is a dataclass, an attrs class, or has
+    only a message. `output_limit` is how many bytes of each output a model is shown. The last three
+    options are those of `@tool`, and a `timeout` includes waiting for a slow reader of an output.
     """
     if output_limit < 0:
         raise ValueError(f"output_limit must not be negative, but is {output_limit}.")

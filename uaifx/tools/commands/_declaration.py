@@ -23,7 +23,11 @@ class DefinitionMismatch(TypeError):
 
 
 class ToolRuntimeError(Exception, Generic[E]):
-    """A client's call failed. `error` is the declared error, or None if it failed another way."""
+    """A client's call failed. `error` is the declared error, or None if it failed another way.
+
+    A declared error travels in `reason`, as `Missing: {"name":"plans"}`, so middleware can redact
+    or rebuild the failure. If the reason was reworded or cut, it comes from `Failure.exception`.
+    """
 
     def __init__(self, tool: str, kind: FailureKind, reason: str, error: E | None = None) -> None:
         super().__init__(tool, kind, reason)

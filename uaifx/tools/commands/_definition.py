@@ -105,7 +105,8 @@ def client(definition: Definition[C], toolkit: Toolkit[R]) -> CommandClient[C, R
     """A client for the implementation of `definition` in `toolkit`.
 
     The toolkit may be wrapped, namespaced or composed with others. Raises `DefinitionMismatch` if
-    it has no implementation, several, or one of an incompatible version or shape.
+    it has no implementation, several, or one of another shape or an incompatible version. A
+    compatible version is at least as new, with the same major number (for 0.x, the same minor).
     """
     names = {key: _find(definition, key, toolkit) for key in definition.commands}
     return CommandClient(definition, toolkit, names)

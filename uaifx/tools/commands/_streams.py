@@ -1,4 +1,4 @@
-"""Byte streams as the affine handles of a call."""
+"""Byte streams as the handles of a call."""
 
 import copy
 from collections.abc import Callable

@@ -1,7 +1,7 @@
 """The built-in `bash` command, and the `Shell` service that it runs in."""
 
 from ._bash import Bash, Exit, bash, bash_definition
-from ._errors import Refused, ShellUnavailable, TimedOut
+from ._process import Refused, ShellUnavailable, TimedOut
 from ._shell import Shell
 
 __all__ = [

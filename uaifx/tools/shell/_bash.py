@@ -10,7 +10,7 @@ from uaifx.effect import service
 from .._context import ToolContext
 from .._toolkit import Toolkit
 from ..commands import Definition, Stdio, command, definition
-from ._errors import Refused, TimedOut
+from ._process import Refused, TimedOut
 from ._shell import Shell
 
 

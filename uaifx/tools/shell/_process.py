@@ -19,8 +19,6 @@ from trio.abc import SendStream
 
 from uaifx.effect import RELEASE_GRACE, open_plain_nursery
 
-from ._errors import ShellUnavailable, TimedOut
-
 # Both are fixed now: a virtual environment may lie in the folder that scripts can write.
 PYTHON = os.path.realpath(sys.executable)
 _SUPERVISOR = files(__package__).joinpath("_supervisor.py").read_text("utf-8")
@@ -34,6 +32,24 @@ _BOOTSTRAP = (
 )
 _CHUNK_BYTES = 2**16
 _LARGEST_PIPE_BYTES = 2**20
+
+
+class ShellUnavailable(RuntimeError):
+    """Bash or the sandbox cannot be started. Nothing falls back to a weaker shell."""
+
+
+class Refused(ValueError):
+    """The script was not run: its `cwd`, `timeout` or size is not allowed."""
+
+
+@attrs.define(auto_exc=True)
+class TimedOut(Exception):
+    """The script ran for `seconds`, and was killed with everything that it had started."""
+
+    seconds: float
+
+    def __str__(self) -> str:
+        return f"killed after {self.seconds:g} s"
 
 
 @attrs.frozen

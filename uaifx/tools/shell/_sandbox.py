@@ -9,8 +9,7 @@ from pathlib import Path
 
 import attrs
 
-from ._errors import ShellUnavailable
-from ._process import PYTHON
+from ._process import PYTHON, ShellUnavailable
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
@@ -22,6 +21,7 @@ _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
 _SETTINGS = ("alternatives", "ld.so.cache", "localtime", "os-release", "passwd", "group", "hosts")
 _NEVER_SHARED = ("/usr", "/etc", "/run", "/tmp", "/var", "/home", "/proc", "/sys", "/dev")
 _SCRATCH_BYTES = 2**30
+_PROBE_SECONDS = 60
 # The sandbox ends with its first process, so that one does the supervisor's `let_filters_finish`.
 _INIT = """
 exec 3>&2 2>/dev/null; /bin/bash "$@" 2>&3 3>&-; code=$?
@@ -91,7 +91,12 @@ def _command(bwrap: str, *shared: str) -> list[str]:
 def _probe(bwrap: str) -> None:
     """Blocks for a few milliseconds, until it has passed once."""
     command = [*_command(bwrap), "-c", ":"]
-    ran = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env={})
+    try:
+        ran = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, env={}, timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise ShellUnavailable(f"bubblewrap did not start within {_PROBE_SECONDS} s.") from None
     if ran.returncode:
         raise ShellUnavailable(
             f"bubblewrap cannot make a sandbox here: {ran.stderr.decode(errors='replace').strip()}"

@@ -7,13 +7,12 @@ import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, final
 
 import attrs
 from trio.abc import SendStream
 
-from ._errors import Refused, ShellUnavailable
-from ._process import Launch, run_script
+from ._process import Launch, Refused, ShellUnavailable, run_script
 from ._sandbox import Sandbox
 
 DEFAULT_TIMEOUT = 120.0
@@ -25,15 +24,30 @@ _HOST = ("PATH", "HOME", "USER", "LOGNAME", "TMPDIR")
 
 
 class ShellOptions(TypedDict, total=False):
+    """The keywords that both kinds of shell take."""
+
     variables: Mapping[str, str]
     """More environment variables for scripts."""
     default_timeout: float
+    """Seconds for a script that names no timeout."""
     max_timeout: float
+    """The most that a script may ask for."""
 
 
+@final
 @attrs.frozen(eq=False, repr=False)
 class Shell:
-    """The service that `bash` needs. Make one with `Shell.sandboxed` or `Shell.host`."""
+    """The service that `bash` needs. Make one with `Shell.sandboxed` or `Shell.host`.
+
+    Both take `variables`, a mapping of further environment variables, and `default_timeout` and
+    `max_timeout` in seconds. Each script gets a new bash with no startup files, stdin, terminal or
+    inherited descriptors. Of your environment it gets only `LANG`, `LC_ALL`, `LC_CTYPE` and `TZ`,
+    and on the host also `PATH`, `HOME`, `USER`, `LOGNAME` and `TMPDIR`. NUL bytes in a script are
+    skipped, as bash does in a script file.
+
+    On Linux, after a normal exit, jobs that are busy or read a pipe get about a second before they
+    are killed, so that a filter such as `exec > >(tee log)` can pass on the last output.
+    """
 
     folder: Path
     confined: bool
@@ -61,7 +75,15 @@ class Shell:
     def sandboxed(folder: str | os.PathLike[str], **options: Unpack[ShellOptions]) -> "Shell":
         """Scripts see `folder` and the system's programs, and have no network. Linux only.
 
-        Raises `ShellUnavailable` if bubblewrap is missing or cannot make a sandbox here.
+        Scripts can write `folder`, at its own path, and a private `/tmp` (also `HOME`) and
+        `/dev/shm` of 1 GiB each, which vanish after the call. They can read `/usr`, `/bin`,
+        `/sbin`, `/lib*`, and of `/etc` only `alternatives`, `group`, `hosts`, `ld.so.cache`,
+        `localtime`, `os-release` and `passwd`. They have their own loopback, PID namespace and
+        session, no capabilities, and no further user namespaces.
+
+        Raises:
+            ShellUnavailable: If bubblewrap is missing or cannot make a sandbox here.
+            ValueError: If `folder` contains your home, Python or a system folder.
         """
         sandbox = Sandbox.around(_existing(folder))
         environment = _inherited(_LOCALE) | {"PATH": "/usr/local/bin:/usr/bin:/bin", "HOME": "/tmp"}
