@@ -260,3 +260,10 @@ def test_a_partial_answer_is_always_the_start_of_the_whole(value):
     seen = partial_outputs(json.dumps({"value": value}), {"type": "array"})
     assert all(begins(part, value) for part in seen[len('{"value": ') :])
     assert seen[-1] == value
+
+
+@pytest.mark.parametrize(("field", "outcome"), [("name", "no_answer"), ("arguments", "finished")])
+async def test_a_call_in_text_is_a_typed_answer_only_if_the_type_asks_for_one(field, outcome):
+    schema = {"properties": {field: {}}}
+    state, _ = await run_agent(ScriptedModel(lambda _: AS_JSON), KIT, output=schema)
+    assert state.outcome == outcome

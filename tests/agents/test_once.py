@@ -18,6 +18,7 @@ from uaifx import (
 )
 from uaifx.effect import Context
 from uaifx.llm import LanguageModel
+from uaifx.testing import ScriptedModel
 
 TWICE = Schedule.fixed(1).take(2)
 
@@ -125,3 +126,11 @@ async def test_a_history_saved_at_every_event_never_denies_an_effect(resuming):
         async for _ in run:
             saved.append(dump_history(run.state.history))
     assert when_paid == dict.fromkeys("a" if resuming else "ab", "interrupted")
+
+
+async def test_retry_loses_no_message_that_was_taken_from_the_inbox(autojump_clock):
+    send, inbox = trio.open_memory_channel(1)
+    send.send_nowait("And this.")
+    model = ScriptedModel(OverloadedError("Busy."), "Done.")
+    state = await agent(ask(), inbox=inbox).drain().retry(TWICE).run(model.env)
+    assert [message.text for message in state.history] == ["Go.", "And this.", "Done."]

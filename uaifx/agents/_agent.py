@@ -16,7 +16,8 @@ from uaifx.tools import DEFAULT_CONCURRENCY, Answer, RunScope, ToolFailure, Tool
 
 from ._decisions import Verdict, judge_turn
 from ._events import AgentEvent
-from ._journal import Journal
+from ._journal import Journal, JournalWriter
+from ._recorder import Recorder
 from ._loop import Loop, Task, signals_of
 from ._opening import (
     EarlierAttempts,
@@ -24,7 +25,7 @@ from ._opening import (
     from_attempt,
     from_journal,
     from_messages,
-    may_have_had_effects,
+    Attempt,
 )
 from ._round import suspended_round
 from ._state import AgentState
@@ -127,46 +128,66 @@ def agent(
         from_messages(messages, given)  # raises for an answer that does not fit
     shape = None if output is None else Shape(output, toolkit)
     task = Task(request, toolkit, max_steps, concurrency, shape, inbox)
-    attempts = EarlierAttempts()
+    opener = _Opener(task, given, journal, max_depth)
+    return Stream(toolkit.requires | _NEEDS_MODEL, opener.open)
+
+
+@attrs.frozen
+class _Opener:
+    task: Task
+    answers: tuple[Answer, ...]
+    journal: Journal | None
+    max_depth: int
+    attempts: EarlierAttempts = attrs.Factory(EarlierAttempts)
 
     @asynccontextmanager
-    async def open_run(env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
+    async def open(self, env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
         _check_depth(env)
-        stop, earlier = trio.CancelScope(), attempts.peek(env)
-        async with nullcontext() if journal is None else journal.claim(stop.cancel) as writer:
-            if writer is not None:
-                record = await from_journal(writer, messages, given, earlier)
-            else:
-                record = from_attempt(earlier) if earlier else from_messages(messages, given)
-            state = record.state
-            if state.outcome is not None:
-                _recall(state, task)
-            if earlier is not None:
-                attempts.forget(env, earlier)
-                state.steps, state._tally = earlier.state.steps, earlier.state._tally
-            spent = SpentAnswers.of(messages[-1], env) if given and writer is None else None
-            owed = dict.fromkeys(slot for slot in state._slots if slot.due or not slot.settled)
-            if spent is not None:
-                spent.catch_up(state._slots)
-            tools_env = env.with_policy(Payer(record.used)).with_policy(_Delegation(max_depth))
-            tools_env = tools_env.with_policy(RunScope())
-            loop = Loop(task, env, tools_env, record, stop, spent, owed)
-            try:
-                await record.commit()
-                async with open_producer(loop.produce, state) as events:
-                    yield events
-            except BaseException as error:
-                state._attach_to(error)
-                raise
-            finally:
-                record.end()
-                unfinished = state.outcome in ("failed", "cancelled")
-                if writer is not None or (
-                    unfinished and may_have_had_effects(state, len(messages) - suspended)
-                ):
-                    attempts.keep(env, record, earlier)
+        stop, earlier, loop = trio.CancelScope(), self.attempts.peek(env), None
+        claim = nullcontext() if self.journal is None else self.journal.claim(stop.cancel)
+        try:
+            async with claim as writer:
+                record = await self._start(env, writer, earlier)
+                loop = self._loop(env, record, stop)
+                try:
+                    await record.commit()
+                    async with open_producer(loop.produce, record.state) as events:
+                        yield events
+                finally:
+                    record.end()
+                    if writer is not None or record.state.outcome in ("failed", "cancelled"):
+                        self.attempts.keep(env, record, earlier)
+        except BaseException as error:
+            if loop is not None:
+                loop.state._attach_to(error)
+            raise
 
-    return Stream(toolkit.requires | _NEEDS_MODEL, open_run)
+    async def _start(
+        self, env: Env[Any], writer: JournalWriter | None, earlier: Attempt | None
+    ) -> Recorder:
+        messages = self.task.request.messages
+        if writer is not None:
+            record = await from_journal(writer, messages, self.answers, earlier)
+        else:
+            record = from_attempt(earlier) if earlier else from_messages(messages, self.answers)
+        state = record.state
+        if state.outcome is not None:
+            _recall(state, self.task)
+        if earlier is not None:
+            self.attempts.forget(env, earlier)
+            state.steps, state._tally = earlier.state.steps, earlier.state._tally
+        return record
+
+    def _loop(self, env: Env[Any], record: Recorder, stop: trio.CancelScope) -> Loop:
+        slots, spent = record.state._slots, None
+        owed = dict.fromkeys(slot for slot in slots if slot.due or not slot.settled)
+        if self.answers and self.journal is None:
+            spent = SpentAnswers.of(self.task.request.messages[-1], env)
+            spent.catch_up(slots)
+        tools_env = env
+        for policy in (Payer(record.used), _Delegation(self.max_depth), RunScope()):
+            tools_env = tools_env.with_policy(policy)
+        return Loop(self.task, env, tools_env, record, stop, spent, owed)
 
 
 def _recall(state: AgentState, task: Task) -> None:

@@ -137,11 +137,6 @@ class EarlierAttempts:
             self._kept.setdefault(retry, []).append(Attempt(retry.number, record.state, run_ids))
 
 
-def may_have_had_effects(state: AgentState, since: int) -> bool:
-    results = (result for message in state.history[since:] for result in message.tool_results)
-    return any(not (isinstance(r, Failure) and r.kind in ("cancelled", "pending")) for r in results)
-
-
 class SpentAnswers:
     """What came of the answers to one suspended history, so that each starts its call once.
 

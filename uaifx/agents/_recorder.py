@@ -43,7 +43,8 @@ class Recorder:
 
     def message(self, message: Message) -> None:
         self.state._add(message, self.run_id)
-        self._prompts = self._prompts + 1 if message.role == "user" else 0
+        if self._prompts or message.keeps is None:  # a summary of a prompt goes with it
+            self._prompts = self._prompts + 1 if message.role == "user" else 0
         if self.writer:
             self.append({"message": to_json(message)})
 

@@ -6,7 +6,7 @@ from typing import Any, Generic, Literal, TypeAlias, final
 import attrs
 from typing_extensions import TypeVar
 
-from uaifx.llm import Json, Message, Turn, Usage
+from uaifx.llm import Json, Message, ToolResult, Turn, Usage
 from uaifx.llm._turn import bill_of
 from uaifx.llm._usage import Tally
 
@@ -47,6 +47,7 @@ class AgentState(Generic[Output]):
     _messages: list[Message]
     _slots: Sequence[Slot] = attrs.field(default=(), init=False)
     """The calls of the last turn, until a message follows their results."""
+    _results_message: Message | None = attrs.field(default=None, init=False)
     _tally: Tally = attrs.field(factory=Tally, init=False)
     _partial: Callable[[], Json] | None = attrs.field(default=None, init=False)
     steps: int = 0
@@ -71,13 +72,15 @@ class AgentState(Generic[Output]):
 
         It also looks into groups and causes, and so finds the run behind a `trio.TooSlowError`.
         """
-        errors = [error]
+        errors, seen = [error], {id(error)}
         for one in errors:
             if isinstance(state := vars(one).get(_ON_ERROR), AgentState):
                 return state
             members = one.exceptions if isinstance(one, BaseExceptionGroup) else ()
-            behind = (*members, one.__cause__ or one.__context__)
-            errors += [other for other in behind if other is not None and other not in errors]
+            for other in (*members, one.__cause__ or one.__context__):
+                if other is not None and id(other) not in seen:
+                    seen.add(id(other))
+                    errors.append(other)
         return None
 
     @property
@@ -115,11 +118,18 @@ class AgentState(Generic[Output]):
     def _history(self, *, goes_on: bool) -> tuple[Message, ...]:
         if not self._slots:
             return tuple(self._messages)
-        return (*self._messages, Message("tool", [slot.shown(goes_on) for slot in self._slots]))
+        return (*self._messages, self._message_of([slot.shown(goes_on) for slot in self._slots]))
+
+    def _message_of(self, results: list[ToolResult]) -> Message:
+        """The same message while the results are the same, since it keeps its encoding."""
+        last = self._results_message
+        if last is None or [*map(id, last.parts)] != [*map(id, results)]:
+            last = self._results_message = Message("tool", results)
+        return last
 
     def _add(self, message: Message, run_id: str) -> None:
         if self._slots:
-            self._messages.append(Message("tool", [slot.result for slot in self._slots]))
+            self._messages.append(self._message_of([slot.result for slot in self._slots]))
         self._messages.append(message)
         self._slots = ()
         self._take_up_pending(run_id)

@@ -5,6 +5,7 @@ from collections.abc import Container
 from contextlib import suppress
 
 from uaifx.llm import Json, decode_json
+from uaifx.wire._limits import has_too_many_values
 
 # How the chat templates of open models open a call, when the server fails to parse it.
 _MARKER = re.compile(
@@ -16,7 +17,7 @@ _MARKER = re.compile(
 _FENCE = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _WORD = re.compile(r"[\w-]+", re.ASCII)
 _PYTHON = re.compile(r"\[?(?:\w+\.)?([\w-]+)\((?:\s*(?:\w+\s*=|\{).*)?\)\]?", re.DOTALL)
-_ARGUMENTS = ("arguments", "parameters", "input", "args", "action_input")
+ARGUMENT_KEYS = frozenset(["arguments", "parameters", "input", "args", "action_input"])
 
 
 def call_written_in(text: str, tools: Container[str]) -> str | None:
@@ -30,7 +31,7 @@ def call_written_in(text: str, tools: Container[str]) -> str | None:
             return next((word for word in _WORD.findall(rest) if word in tools), None)
     if (python := _PYTHON.fullmatch(text)) and python[1] in tools:
         return python[1]
-    if text.startswith(("{", "[")):
+    if text.startswith(("{", "[")) and not has_too_many_values(text):
         for candidate in (text, text.partition("\n")[0]):
             with suppress(ValueError):
                 return _call_in(decode_json(candidate), tools)
@@ -47,4 +48,4 @@ def _call_in(value: Json, tools: Container[str]) -> str | None:
         return None
     names = (value.get(key) for key in ("name", "tool", "tool_name", "function", "action"))
     name = next((name for name in names if isinstance(name, str) and name in tools), None)
-    return name if any(key in value for key in _ARGUMENTS) else None
+    return None if ARGUMENT_KEYS.isdisjoint(value) else name

@@ -1,5 +1,6 @@
 """Messages, and the short way to write them."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias, final
 
@@ -72,8 +73,13 @@ class Message(Memoizing):
         return tuple([part for part in self.parts if isinstance(part, (Ok, Failure))])
 
 
+_KEEPS = operator.attrgetter("keeps")
+
+
 def summarised(history: Sequence[Message]) -> Sequence[Message]:
     """`history` with its latest summary in place of what that stands for. System messages stay."""
+    if set(map(_KEEPS, history)) <= {None}:  # far quicker than the search, and nearly always so
+        return history
     for at in range(len(history) - 1, -1, -1):
         if (keeps := history[at].keeps) is not None:
             start = max(0, at - keeps)

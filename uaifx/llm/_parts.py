@@ -1,6 +1,5 @@
 """The parts that messages are made of."""
 
-import mimetypes
 from collections.abc import Callable, Iterable
 from os import PathLike
 from pathlib import Path
@@ -70,6 +69,8 @@ class _Media:
     @classmethod
     def from_path(cls, path: str | PathLike[str], media_type: str | None = None) -> Self:
         """Read a file. Its media type defaults to the one that its name suggests."""
+        import mimetypes
+
         file = Path(path)
         media_type = media_type or mimetypes.guess_type(file.name)[0]
         if media_type is None:

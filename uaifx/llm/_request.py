@@ -75,7 +75,9 @@ class RequestOptions(TypedDict, total=False):
 def _as_system(
     value: str | Message | Iterable[str | Text | CacheHint] | None,
 ) -> tuple[Text | CacheHint, ...]:
-    parts = value.parts if isinstance(value, Message) else value or ()
+    if not value:
+        return ()
+    parts = value.parts if isinstance(value, Message) else value
     return Message("system", parts).parts  # type: ignore[return-value]  # the role checks them
 
 

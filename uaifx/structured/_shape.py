@@ -1,7 +1,7 @@
 """How a typed answer is asked for and read. `generate_as` and `agent(output=)` share it. No I/O."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict
@@ -22,6 +22,7 @@ from uaifx.llm import (
     encode_json,
 )
 from uaifx.tools.schema import Codec, SchemaMismatch, codec_for, codec_from_schema
+from uaifx.wire._limits import has_too_many_values
 
 Mode: TypeAlias = Literal["auto", "native", "tool"]
 Way: TypeAlias = Literal["native", "forced tool", "offered tool"]
@@ -69,6 +70,7 @@ class Shape:
             make_class: Any = TypedDict
             self._codec = codec_for(make_class("Answer", {"value": kind}))
         self._schema = self._codec.schema
+        self.fields: Iterable[str] = self._schema["properties"]
         purpose = "Give the final answer with this tool, not in text."
         self.tool = ToolDescriptor(self.name, purpose, self._schema)
 
@@ -105,6 +107,8 @@ class Shape:
                 return text
         else:
             text = _last_words(turn.message).strip()
+        if has_too_many_values(text):
+            raise SchemaMismatch("it is far too large")
         try:
             return decode_json(fenced[1] if (fenced := _FENCE.fullmatch(text)) else text)
         except ValueError as error:
