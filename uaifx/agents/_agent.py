@@ -17,16 +17,16 @@ from uaifx.tools import DEFAULT_CONCURRENCY, Answer, RunScope, ToolFailure, Tool
 from ._decisions import Verdict, judge_turn
 from ._events import AgentEvent
 from ._journal import Journal, JournalWriter
-from ._recorder import Recorder
 from ._loop import Loop, Task, signals_of
 from ._opening import (
+    Attempt,
     EarlierAttempts,
     SpentAnswers,
     from_attempt,
     from_journal,
     from_messages,
-    Attempt,
 )
+from ._recorder import Recorder
 from ._round import suspended_round
 from ._state import AgentState
 

@@ -1,5 +1,6 @@
 """An agent as another agent's tool."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Never, cast
 
@@ -73,6 +74,8 @@ def agent_tool(
         return state.text
 
     requires = agent(request, toolkit, max_steps=max_steps).requires
+    # It may be silent for long behind a throttle, and its model and calls have their own limits.
+    seconds = math.inf if timeout is None else timeout
     return Tool.make(
-        name, delegate, description=description, timeout=timeout, requires=requires, inner=toolkit
+        name, delegate, description=description, timeout=seconds, requires=requires, inner=toolkit
     )

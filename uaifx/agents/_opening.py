@@ -9,7 +9,7 @@ import trio
 
 from uaifx.effect import Env
 from uaifx.effect._effect import Attempts
-from uaifx.llm import Failure, Message, encode_json
+from uaifx.llm import Message, encode_json
 from uaifx.llm._memo import memoized
 from uaifx.tools import Answer
 from uaifx.tools._run._call import Rehearsal
