@@ -51,7 +51,11 @@ def model(
     """The model called `"provider:id"`.
 
     The key defaults to that provider's usual environment variable, and never to another's.
-    `price` takes the place of the list price in the `prices` extra.
+    `price` takes the place of the list price in the `prices` extra. `limits.output_tokens` is the
+    default for `max_tokens`. A request that needs what `capabilities` denies is refused unsent.
+
+    Raises:
+        UnsupportedError: If the provider is unknown.
     """
     if not isinstance(name, str):
         raise TypeError(f'A model is named "provider:id", not by a {type(name).__name__}.')
@@ -71,13 +75,22 @@ def model(
 class Client(BaseLanguageModel):
     """A `LanguageModel` for every provider. Open one with `async with` and share it among tasks.
 
-    `adapters` add to the built-in ones, or replace those with the same id. `transport` is any
-    httpx transport, and is closed with the client; without one, `ssl_context` replaces the default
-    certificates. `retry` spaces the attempts after a transient failure, as long as no event has
-    been delivered; None turns them off. With `restart`, they go on after that, each announced by
-    a `TurnReset`. Beyond `max_connections`, requests wait their turn.
-
     Closing it ends the turns that other tasks have under way with `trio.ClosedResourceError`.
+
+    Args:
+        adapters: Providers of your own. One with a built-in id takes that one's place.
+        patches: Changes to every request or reply.
+        without_patches: The ids of patches to turn off, such as `"prompt.auto-cache"`.
+        transport: Any httpx transport, in place of ours. It is closed with the client. Give an
+            `httpx.AsyncHTTPTransport` `limits=httpx.Limits(max_connections=None)`: with a limit,
+            requests that are cancelled while they wait can use up its slots for good.
+        retry: The delays between attempts after a transient failure, as long as no event has been
+            delivered. A server's `retry-after-ms` or `Retry-After`, or else a wait that its error
+            names, makes a delay longer. None turns retries off, and no request is held back.
+        restart: Also retry after output has begun, and announce that with a `TurnReset`.
+        timeouts: How long to wait for a server.
+        ssl_context: In place of the default certificates. Not with `transport`.
+        max_connections: Beyond this many, requests wait in order, and no timeout runs meanwhile.
     """
 
     meters_attempts = True
@@ -138,7 +151,12 @@ class Client(BaseLanguageModel):
     def stream(self, request: Request) -> TurnStream:
         """`async with client.stream(request) as events` gives events that end in `TurnComplete`.
 
-        Leaving the block early, in any way, closes the connection and so stops the model.
+        Leaving the block early, in any way, closes the connection and so stops the model. A
+        cancelled read loses nothing. We ask for no compression, but read gzip and deflate.
+
+        Raises:
+            ModelError: Here, if the request cannot be expressed for its model. Any other failure
+                is raised by the read after the last event that arrived.
         """
         check_request(request)
         http = self._opened()

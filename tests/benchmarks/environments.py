@@ -20,6 +20,12 @@ _PACKAGES = {
     "httpx": [_TRIO, _ORJSON, "httpx==0.29.0"],
     "pydantic-ai": [_OPENAI, "pydantic-ai-slim[openai]==2.85.0"],
     "openai-agents": [_OPENAI, "openai-agents==0.30.0"],
+    "langgraph": [
+        "openai==3.77.0",
+        "langgraph==1.3.6",
+        "langgraph-checkpoint-sqlite==3.2.0",
+        "langchain-openai==1.8.11",
+    ],
 }
 
 

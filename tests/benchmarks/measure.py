@@ -17,6 +17,7 @@ from pathlib import Path
 import baselines
 import contenders
 import job
+import journal_langgraph
 
 # Nothing may leave the machine: set before any peer is imported.
 os.environ.update(
@@ -42,6 +43,7 @@ CONTENDERS = {
     "httpx": (baselines.on_httpx, "trio"),
     "pydantic-ai": (contenders.pydantic_ai_peer, "asyncio"),
     "openai-agents": (contenders.openai_agents_peer, "asyncio"),
+    "langgraph": (journal_langgraph.langgraph_peer, "asyncio"),
 }
 
 DEFAULT_N = {"stream": 20_000, "crowd": 30, "loop": 50, "swarm": 300, "cold": 1, "capacity": 15}

@@ -37,6 +37,9 @@ class Context(Env[P]):
         the work's exception, or `ScopeCancelled`, and can replace but not suppress it. It runs in
         its own task, so context variables that it sets are not visible here. If this call is
         cancelled, `manager` is not held.
+
+        An exit that takes longer is cancelled, with a warning on the `uaifx.effect` logger. If the
+        work had returned before the cancellation came, its result is kept unless that happens.
         """
         return await self._scope.enter(manager)
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Concatenate, Generic, Never, ParamSpec, overload
+from typing import Any, Concatenate, Generic, Never, ParamSpec, final, overload
 
 import trio
 from typing_extensions import TypeVar
@@ -32,6 +32,7 @@ class Attempts(Policy):
     """How many attempts have failed."""
 
 
+@final
 class Effect(Generic[Result, Needs]):
     """Work that gives a `Result` once it is run with the services in `Needs`. Made by `@effect`."""
 
@@ -44,7 +45,11 @@ class Effect(Generic[Result, Needs]):
         self._run = run
 
     async def run(self, env: Env[Needs]) -> Result:
-        """Check the requirements, then do the work. Nothing that it started outlives the call."""
+        """Do the work. However it ends, even by cancellation, nothing that it started goes on.
+
+        Raises:
+            MissingRequirement: If `env` lacks a service. No work has begun.
+        """
         check_env(env, self.requires)
         require_trio()
         await trio.lowlevel.checkpoint_if_cancelled()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, cast
+from typing import TYPE_CHECKING, Any, Generic, Never, Protocol, cast, final
 
 from typing_extensions import TypeForm, TypeVar
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Policy:
-    """The base of what `env.with_policy` takes."""
+    """The base of what `env.with_policy` takes. Find your own rules with `env.policies(Kind)`."""
 
     __slots__ = ()
 
@@ -46,6 +46,7 @@ class Env(Generic[P]):
 
     @staticmethod
     def empty() -> "Env[Never]":
+        """An environment with no service and no policy."""
         return Env({}, ())
 
     def bind(self: "Env[Held]", key: TypeForm[T]) -> "Binding[Held, T]":
@@ -104,6 +105,7 @@ class Env(Generic[P]):
         return {key: self._services[key] for key in requires}
 
 
+@final
 class Binding(Generic[Held, T]):
     """Half of `env.bind(Key).to(value)`. Two steps let type checkers hold the value to the key."""
 

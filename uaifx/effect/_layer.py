@@ -4,7 +4,7 @@ import functools
 import typing
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Concatenate, Generic, Never, ParamSpec, overload
+from typing import Any, Concatenate, Generic, Never, ParamSpec, final, overload
 
 from typing_extensions import TypeVar
 
@@ -22,8 +22,9 @@ R2 = TypeVar("R2")
 Args = ParamSpec("Args")
 
 
+@final
 class Layer(Generic[Provides, Needs]):
-    """A reusable recipe for services. Made by `@layer`; opened by `env.provide(layer)`."""
+    """A recipe for services. Made by `@layer`, and acquired anew by each `env.provide(layer)`."""
 
     __slots__ = ("_open", "provides", "requires")
 

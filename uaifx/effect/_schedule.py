@@ -4,11 +4,13 @@ import itertools
 import math
 import random
 from collections.abc import Iterator
+from typing import final
 
 import attrs
 from attrs.validators import ge, le, optional
 
 
+@final
 @attrs.frozen
 class Schedule:
     """A reusable sequence of delays in seconds: `Schedule.exponential(0.5).jittered().take(3)`."""
@@ -21,10 +23,12 @@ class Schedule:
 
     @staticmethod
     def fixed(delay: float) -> "Schedule":
+        """Equal delays, without end."""
         return Schedule(delay)
 
     @staticmethod
     def exponential(first: float, *, factor: float = 2.0, max_delay: float = 30.0) -> "Schedule":
+        """Delays that grow by `factor` up to `max_delay`, without end."""
         return Schedule(first, factor, max_delay)
 
     def jittered(self, fraction: float = 0.5) -> "Schedule":

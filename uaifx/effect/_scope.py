@@ -1,9 +1,24 @@
 """Background tasks and resources that end together.
 
-A scope ends in two steps: its tasks are cancelled, then its resources are released in reverse.
-Each resource is held by a task of its own. That lets `enter` be called from any task and inside
-any cancel scope, and keeps a resource alive under cancellation until those above it are gone.
-A holder is shielded, so every way out of a scope must release it, or the scope would never end.
+Theory of operation. A scope is two nurseries. The inner one is `ctx.nursery`. The outer one has a
+*holder* for each resource: a task that sits inside that resource's `async with`. So `enter` can be
+called from any task and inside any cancel scope, and the resource's own scopes still nest properly.
+
+    a scope is    until                              then
+    ----------    -------------------------------    ------------------------------------------
+    open          its block ends, in any way         the inner nursery is cancelled
+    stopping      the background tasks have ended    the newest resource is told to leave
+    releasing     no resource is left                the result, or the latest error, goes out
+
+    a holder is   and a cancellation
+    -----------   ---------------------------------------------------------------------------
+    entering      reaches it, as it would reach the caller of `enter`
+    holding       does not: it is shielded, so it outlives the tasks and resources that use it
+    leaving       gives its exit `RELEASE_GRACE` more seconds, and then cuts it off
+
+A holder leaves by raising the scope's error inside its `async with`, so the exit sees what it would
+see in nested blocks. Since holders are shielded, every way out of a scope must release them, or
+the scope would never end.
 """
 
 import logging
@@ -32,12 +47,12 @@ class ScopeCancelled(BaseException):
 
 
 class Scope:
-    """Made by `open_scope`."""
+    """What stands behind a `Context`. Made by `open_scope`."""
 
     __slots__ = ("_holders", "_resources", "nursery")
 
     def __init__(
-        self, nursery: trio.Nursery, holders: trio.Nursery, resources: list["_Resource"]
+        self, nursery: trio.Nursery, holders: trio.Nursery, resources: list["_Holder"]
     ) -> None:
         self.nursery = nursery
         self._holders = holders
@@ -45,7 +60,7 @@ class Scope:
 
     async def enter(self, manager: AbstractAsyncContextManager[T]) -> T:
         await trio.lowlevel.checkpoint_if_cancelled()
-        value: T = await self._holders.start(_Resource().hold, manager, self)
+        value: T = await self._holders.start(_Holder().hold, manager, self)
         return value
 
 
@@ -53,7 +68,7 @@ class Scope:
 @trio.lowlevel.enable_ki_protection
 async def open_scope() -> AsyncIterator[Scope]:
     """Open a `Scope`. If the block finishes, a late cancellation does not take its result."""
-    resources: list[_Resource] = []
+    resources: list[_Holder] = []
     async with open_plain_nursery() as holders:
         error = None
         try:
@@ -78,7 +93,7 @@ async def open_scope() -> AsyncIterator[Scope]:
                 del error, original
 
 
-class _Resource:
+class _Holder:
     __slots__ = ("_failure", "_gone", "_leave", "_scope", "_thrown")
 
     def __init__(self) -> None:

@@ -1,6 +1,9 @@
 """A string that stays out of reprs, logs and tracebacks."""
 
+from typing import final
 
+
+@final
 class Secret:
     """Holds a credential. Only `reveal()` gives it back."""
 

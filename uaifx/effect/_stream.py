@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any, Concatenate, Generic, Never, ParamSpec, TypeGuard, overload
+from typing import Any, Concatenate, Generic, Never, ParamSpec, TypeGuard, final, overload
 
 from typing_extensions import TypeIs, TypeVar
 
@@ -31,6 +31,7 @@ S3 = TypeVar("S3")
 Args = ParamSpec("Args")
 
 
+@final
 class Stream(Generic[Event, Needs, State]):
     """Events that are produced once the stream is opened with the services in `Needs`."""
 
@@ -47,7 +48,12 @@ class Stream(Generic[Event, Needs, State]):
     def open(self, env: Env[Needs]) -> AbstractAsyncContextManager[Events[Event, State], None]:
         """Check the requirements and open a block: `async with s.open(env) as events`.
 
-        However the block ends, everything that the stream started has stopped by then.
+        However the block ends, everything that the stream started has stopped by then. If the
+        reader leaves before a failure is read, the end of the block raises it, unless the stream
+        had run ahead with `emit.buffered`.
+
+        Raises:
+            MissingRequirement: If `env` lacks a service. No work has begun.
         """
         check_env(env, self.requires)
         return self._open(env)  # type: ignore[return-value]  # streams suppress no exception

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import get_args
+from typing import final, get_args
 
 import attrs
 
@@ -31,6 +31,7 @@ UNAVAILABLE: frozenset[ErrorKind] = frozenset(
 """The kinds of error that say nothing against the request itself."""
 
 
+@final
 class Route(BaseLanguageModel):
     """`inner`, with each request sent `to` another model and then passed through `adjust`.
 
@@ -66,12 +67,18 @@ class Route(BaseLanguageModel):
         return attrs.evolve(self._adjust(request), metering=request.metering)  # type: ignore[call-arg]
 
 
+@final
 class Fallback(Wrapper):
     """Asks `first` and then, after an error whose kind is in `on`, each alternative in turn.
 
     An alternative is a `LanguageModel`, or a `Model` to reach through `first`. Once output has
     begun an error is raised, unless `restart` allows a `TurnReset`. The error that ends it is
     raised as itself, with a note for each one before it. A cancellation is never a failure.
+
+    Example:
+        ```python
+        resilient = Fallback(client, model("openai:gpt-5"), on={"overloaded", "timeout"})
+        ```
     """
 
     def __init__(
@@ -105,6 +112,7 @@ class Fallback(Wrapper):
                 relay.start_over(error)
 
 
+@final
 class Retry(Wrapper):
     """Asks `inner` again after a retryable error, as a `Client` does by itself.
 

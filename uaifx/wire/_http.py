@@ -16,6 +16,7 @@ _HEADER_VALUE = re.compile(r"([!-~]+([ \t]+[!-~]+)*)?")
 _TRANSPORT_HEADERS = frozenset(["content-length", "transfer-encoding", "upgrade"])
 
 REDACTED = "<redacted>"
+"""What stands in the place of a credential."""
 
 
 def _check_seconds(_timeouts: object, field: "attrs.Attribute[float]", value: float) -> None:

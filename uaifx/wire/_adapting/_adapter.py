@@ -64,6 +64,7 @@ class Adapter:
         auth: Auth,
         framing: Callable[[], Framing] = ServerSentEvents,
     ) -> "Adapter":
+        """An adapter with no patches of its own. `id` becomes its models' `provider`."""
         return Adapter(id, protocol, endpoint, auth, framing)
 
     @staticmethod
@@ -84,6 +85,7 @@ class Adapter:
         )
 
     def with_patches(self, *patches: Patch) -> "Adapter":
+        """A copy that applies `patches` too, after those that it has."""
         return attrs.evolve(self, patches=self.patches + patches)
 
     def model(

@@ -25,14 +25,17 @@ class Auth(ABC):
 
     @staticmethod
     def bearer(*variables: str, required: bool = True) -> "Auth":
+        """Send the key as `authorization: Bearer`. `variables` are where to look for it."""
         return _KeyHeader("authorization", "Bearer ", variables, required)
 
     @staticmethod
     def header(name: str, *variables: str, required: bool = True) -> "Auth":
+        """Send the bare key in the header `name`. `variables` are where to look for it."""
         return _KeyHeader(name, "", variables, required)
 
     @staticmethod
     def none() -> "Auth":
+        """Send no credentials."""
         return _NoAuth()
 
 

@@ -1,5 +1,7 @@
 """A request as it will be sent."""
 
+from typing import final
+
 from uaifx.llm import Json, JsonObject, Request, decode_json
 from uaifx.llm._model import names_credential
 
@@ -8,6 +10,7 @@ from ._auth import find_key
 from ._patch import PatchRun
 
 
+@final
 class Prepared:
     """The native request and the patches that shaped it. It has not been given a key yet."""
 
