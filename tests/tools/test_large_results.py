@@ -133,8 +133,9 @@ async def test_searching_gives_offsets_to_read_at():
 
 
 async def test_only_the_latest_results_outlast_their_histories():
-    kit = Toolkit.make(giving("a" * 1000)).wrap(page_results(over=900, max_bytes=2500))
-    ids = [*map(id_in, await results_of(kit, calls(*["give"] * 3), concurrency=1))]
+    kit = Toolkit.from_iterable(giving(name * 1000, name=name) for name in "abc")
+    kit = kit.wrap(page_results(over=900, max_bytes=2500))
+    ids = [*map(id_in, await results_of(kit, calls(*"abc"), concurrency=1))]
     gc.collect()
     found = [await kit.call(ENV, "read_result", {"id": id}) for id in ids]
     assert [isinstance(one, Ok) for one in found] == [False, True, True]

@@ -113,6 +113,20 @@ async def test_an_error_that_many_calls_meet_leaves_as_itself_and_keeps_their_re
     assert None in outcomes(events.state)
 
 
+async def test_a_call_that_has_ended_cannot_begin_unrecorded():
+    log, later = Log(), []
+
+    @middleware
+    async def postponing(ctx: ToolContext, call, next):
+        later.append(lambda: next(call))
+        return Ok()
+
+    kit = Toolkit.make(tool(trio.sleep_forever)).wrap(postponing)
+    await kit.call(log.env, "sleep_forever", {})
+    assert "is over" in str((await later[0]()).exception)
+    assert [one.state for one in log.transitions] == ["begun", "ended"]
+
+
 async def test_a_sync_tool_is_recorded_before_its_thread_starts():
     log, ran = Log(lambda transition: True), []
     with pytest.raises(Full):

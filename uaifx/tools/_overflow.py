@@ -1,5 +1,6 @@
 """Cuts a result that is too large for a model, and keeps the whole of it on disk."""
 
+import hashlib
 import itertools
 import logging
 import os
@@ -108,6 +109,8 @@ class WholeResult:
 
     def __init__(self, result: Ok, text: bytes, value_size: int) -> None:
         """`text` is what a model may read. It begins with the value."""
+        self.id = hashlib.sha256(text).hexdigest()[:24]
+        """Known only to those who were given the result, and the same in a recorded run."""
         self._value_size = value_size
         self._is_text = isinstance(result.value, str)
         pieces = [text, *(file.data or b"" for file in result.attachments)]

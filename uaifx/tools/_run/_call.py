@@ -191,7 +191,8 @@ class CallLife:
         self._untouched = results[position]
         self._parent = parent
         self._repeatable = self.memory.work is None  # going on with work spends its answers
-        self._moves_under_way = 0
+        self._unconfirmed = 0
+        """How many moves the observers are still being told of, or were when that was cancelled."""
 
     async def ask(self, question: Question) -> None:
         await self._move("asking", question)
@@ -205,7 +206,7 @@ class CallLife:
         """Returns once middleware may run or, given the call that it is `handling`, a handler."""
         if handling is not None:
             self.handling += (handling,)
-        known = self.state == "begun" and not (self._moves_under_way or self.halted)
+        known = self.state == "begun" and not (self._unconfirmed or self.halted)
         if not idempotent:
             known &= not self._repeatable
             self._repeatable = False
@@ -228,26 +229,27 @@ class CallLife:
     def path_for(self, observer: CallObserver) -> tuple[CallRef, ...]:
         return tuple(life.ref for life in reversed(self._watched_by(observer)))
 
+    @property
+    def _is_over(self) -> bool:
+        """A task that the call started in someone else's nursery may outlive it."""
+        return not (self.results and _TRANSITIONS[self.state])
+
     async def _stop_being_repeatable(self) -> None:
         if self._parent is not None:
             await self._parent._stop_being_repeatable()
-        if (
-            self.results
-            and _TRANSITIONS[self.state]
-            and (self._repeatable or self._moves_under_way)
-        ):
+        if not self._is_over and (self._repeatable or self._unconfirmed):
             self._repeatable = False
             await self._move("begun")
 
     async def _move(self, state: CallState, question: Question | None = None) -> None:
         if self.observers:
-            self._moves_under_way += 1
-            try:
-                await self._tell(state, self._result_in(state), question)
-                await trio.lowlevel.checkpoint_if_cancelled()
-            finally:
-                self._moves_under_way -= 1
-        if self.results and _TRANSITIONS[self.state]:  # a stray task may outlive the call
+            if self._is_over:
+                raise RuntimeError(f"The call of {self.ref.call.name} is over, and cannot go on.")
+            self._unconfirmed += 1
+            await self._tell(state, self._result_in(state), question)
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._unconfirmed -= 1
+        if not self._is_over:
             assert state in _TRANSITIONS[self.state], (self.state, state)
             self.state, self.results[self.ref.position] = state, self._result_in(state)
 

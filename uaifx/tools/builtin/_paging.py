@@ -1,6 +1,5 @@
 """Lets a model read the rest of a result that was cut."""
 
-import os
 from collections import OrderedDict
 from typing import Annotated, Never
 from weakref import WeakValueDictionary
@@ -23,7 +22,6 @@ _MAX_MATCHES = 30
 _CONTEXT_BYTES = 150
 _SEARCH_BYTES = 2**20
 
-# Only the model that was shown a result knows its id, which cannot be guessed.
 _by_id: WeakValueDictionary[str, WholeResult] = WeakValueDictionary()
 
 
@@ -88,8 +86,9 @@ def page_results(*, over: int = 2 * PAGE_BYTES, max_bytes: int = 256 * 2**20) ->
     kept: OrderedDict[str, WholeResult] = OrderedDict()
 
     def keep(whole: WholeResult, offset: int) -> str:
-        id = os.urandom(12).hex()
+        id = whole.id
         _by_id[id] = kept[id] = whole
+        kept.move_to_end(id)
         size = sum(one.size_on_disk for one in kept.values())
         while size > max_bytes or len(kept) > _MAX_KEPT:
             size -= kept.popitem(last=False)[1].size_on_disk
