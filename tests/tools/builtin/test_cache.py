@@ -3,9 +3,23 @@ import contextvars
 import pytest
 import trio
 
+from tests.support.runs import ask
 from tests.tools.builtin.support import Probe, together, within
 from tests.tools.support import outcomes
-from uaifx import Document, Env, Failure, Ok, ToolContext, Toolkit, middleware, service, tool
+from uaifx import (
+    Document,
+    Env,
+    Failure,
+    Ok,
+    ToolContext,
+    Toolkit,
+    agent,
+    middleware,
+    service,
+    tool,
+    tool_call,
+)
+from uaifx.testing import ScriptedModel
 from uaifx.tools import Card, RunScope, Wallet, allow
 from uaifx.tools.builtin import cache, concurrency_limit, timeout
 
@@ -134,6 +148,15 @@ async def test_without_a_scope_results_stay_within_their_run(autojump_clock):
     kit = Toolkit.make(mine, for_both).wrap(cache(300))
     assert await as_each_user(Env.empty()) == ["ann", "bob"]
     assert (await call(kit, "for_both")).value == ["ann", "bob"]
+
+
+async def test_the_turns_of_an_agent_are_one_run(autojump_clock):
+    model = ScriptedModel(
+        lambda asked: tool_call("1", "probe") if len(asked.messages) < 5 else "Ok."
+    )
+    run = agent(ask(), Probe().kit.wrap(cache(300))).drain()
+    states = [await run.run(model.env) for _ in range(2)]
+    assert [outcomes(s.history[at].parts[0] for at in (2, 4)) for s in states] == [[1, 1], [2, 2]]
 
 
 async def test_within_a_run_a_tool_with_services_is_cached_too(autojump_clock):

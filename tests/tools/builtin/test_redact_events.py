@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import pytest
 import trio
 
+from tests.support.runs import ask
 from tests.tools.support import ENV, calls
-from uaifx import ToolContext, Toolkit, ToolOutput, ToolProgress, tool
+from uaifx import ToolContext, Toolkit, ToolOutput, ToolProgress, agent, agent_tool, tool, tool_call
 from uaifx.llm import Ok, PartComplete, ReasoningDelta, Text, TextDelta, ToolCallDelta
+from uaifx.testing import ScriptedModel
 from uaifx.tools.builtin import redact
 
 KEY = "sk-live-0123456789"
@@ -84,6 +86,15 @@ async def test_a_tools_own_events(make, text_of, secret, autojump_clock):
     for size in (1, 2, 3, 4, 5):
         events = await heard(map(make, pieces(f"It is {KEY}, not sk-live-9", size)), secret)
         assert re.fullmatch("It is s?k?#, not sk-live-9", "".join(map(text_of, events)))
+
+
+async def test_a_sub_agent_that_streams_the_key():
+    model = ScriptedModel(tool_call("1", "sub", {"prompt": "Tell."}), f"It is {KEY}.", "Done.")
+    kit = Toolkit.make(agent_tool("sub", ask(None), description="")).wrap(redact(KEY))
+    events = await agent(ask(), kit).collect().run(model.env)
+    inner = [event.event for event in events if isinstance(event, ToolProgress)]
+    assert "".join(one.text for one in inner if isinstance(one, TextDelta)) == "It is <redacted>."
+    assert KEY not in repr(events)
 
 
 async def test_parallel_sub_agents_are_kept_apart_and_in_order(autojump_clock):
