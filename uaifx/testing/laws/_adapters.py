@@ -30,7 +30,8 @@ from uaifx.llm import (
     load_history,
     user,
 )
-from uaifx.wire import Adapter, Prepared, UnsafeAdapter
+from uaifx.wire import Adapter, Prepared
+from uaifx.wire._adapting._adapter import UnsafeAdapter
 
 from .._chat_server import Response, refusal
 from .._server import serve

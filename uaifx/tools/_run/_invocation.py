@@ -269,7 +269,8 @@ class Invocation:
             else:
                 work = functools.partial(function, *context, arguments)
             try:
-                if not tool.is_async:
+                # An observer may have put an async function in place of a sync handler.
+                if not (tool.is_async or inspect.iscoroutinefunction(function)):
                     value = await run_in_thread(tool, work, timer.seconds, timer.paused, begin)
                     return await value if inspect.isawaitable(value) else value
                 with timer.paused() if self.life.observers else nullcontext():
