@@ -11,7 +11,7 @@ import trio
 from tests.support.chat import DONE, delta, says, usage
 from tests.support.runs import ask
 from tests.support.servers import HANG, MemoryServer, refusal
-from uaifx import Client, RateLimitError, Retry, Schedule, Throttle
+from uaifx import Client, Fallback, RateLimitError, Retry, Schedule, Throttle, model
 from uaifx.testing import ScriptedModel
 
 
@@ -134,3 +134,9 @@ async def test_attempts_count_once_through_a_wrapper_of_the_users_own(autojump_c
         for _ in range(2):
             await limited.generate(server.request())
     assert [got.time for got in server.received] == [0, 1, 60]
+
+
+async def test_a_refusal_does_not_hold_back_the_backup(autojump_clock):
+    limited = Throttle(requests=9).wrap(ScriptedModel(RateLimitError("", retry_after=20), "ok"))
+    await Fallback(limited, model("vllm:backup")).generate(ask())
+    assert trio.current_time() == 0

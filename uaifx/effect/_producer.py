@@ -61,7 +61,7 @@ async def _sleep(among: _Sleepers) -> None:
 
 @trio.lowlevel.enable_ki_protection
 def _wake(sleepers: _Sleepers, most: int | None = None) -> None:
-    for task in [*islice(sleepers, most)]:
+    for task in [*(sleepers if most is None else islice(sleepers, most))]:
         del sleepers[task]
         trio.lowlevel.reschedule(task)
 
@@ -85,6 +85,10 @@ class Events(ABC, Generic[Out, State]):
 
     def __aiter__(self) -> Self:
         return self
+
+    def _has_unread(self) -> bool:
+        """Whether a read is known not to wait."""
+        return False
 
 
 @final
@@ -162,6 +166,9 @@ class _Reader(Events[A, S]):
     @property
     def state(self) -> S:
         return self._state
+
+    def _has_unread(self) -> bool:
+        return bool(self._emit._buffer)
 
     async def __anext__(self) -> A:
         emit = self._emit

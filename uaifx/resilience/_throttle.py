@@ -12,7 +12,7 @@ from uaifx.llm import BaseLanguageModel, LanguageModel, ModelError, Request, Tur
 from uaifx.llm._metering import Settle, drawing_on, metered_stream
 from uaifx.llm._relay import Relay
 from uaifx.llm._usage import Bill
-from uaifx.wire._retrying import Brake
+from uaifx.wire._retrying import Brakes
 
 from ._wrapper import Wrapper, checked_model
 
@@ -27,7 +27,7 @@ class Throttle:
 
     Every model that it wraps draws on the same allowance. Each attempt counts, also a client's own
     retries. A request that is cancelled while it waits uses none of the allowance. If the server
-    says to slow down all the same, all the requests do.
+    says to slow down all the same, all the requests for that model do.
 
     Args:
         concurrency: Turns at once. A slot is free again before the reader sees `TurnComplete`, so
@@ -98,8 +98,7 @@ class _Throttled(Wrapper):
             try:
                 return await relay.ask(metered_stream(self._inner, drawing_on(request, rates)))
             except ModelError as error:
-                if Brake.is_set_by(error):
-                    rates.brake.refused(error)
+                rates.brakes.failed(request, error)
                 raise
 
 
@@ -107,7 +106,8 @@ class _Rates:
     """The allowance that rides on each request. Only the first in its queue watches the windows."""
 
     def __init__(self, requests: int | None, tokens: int | None, per: float) -> None:
-        self.brake = Brake()
+        self.brakes = Brakes()
+        self._queue = trio.StrictFIFOLock()
         self._requests = RateWindow(requests, per) if requests else None
         self._tokens = RateWindow(tokens, per) if tokens else None
         self._forecast = _Forecast(tokens or 0)
@@ -115,21 +115,26 @@ class _Rates:
 
     async def reserve(self, request: Request, /) -> Settle:
         estimate = estimate_tokens(request) if self._tokens else 0
-        async with self.brake.queue:
-            while True:
-                tokens, room = self._forecast.tokens(estimate, request.max_tokens)
-                later = max(
-                    self.brake.ready_at(),
-                    self._requests.full_until(1) if self._requests else -math.inf,
-                    self._tokens.full_until(room) if self._tokens else -math.inf,
-                )
-                if later <= trio.current_time():
-                    break
-                with trio.move_on_at(later) as self._sleep:
-                    await trio.sleep_forever()
-            self.brake.take()
-            wanted = (self._requests, 1), (self._tokens, tokens)
-            uses = [(window, window.take(amount)) for window, amount in wanted if window]
+        while True:
+            # Outside the queue, so that requests for other models can pass.
+            await self.brakes.wait_for_turn(request)
+            async with self._queue:
+                while not self.brakes.hold_back(request):
+                    tokens, room = self._forecast.tokens(estimate, request.max_tokens)
+                    if (later := self._full_until(room)) == -math.inf:
+                        return self._take(request, estimate, tokens)
+                    with trio.move_on_at(later) as self._sleep:
+                        await trio.sleep_forever()
+
+    def _full_until(self, tokens: int) -> float:
+        return max(
+            self._requests.full_until(1) if self._requests else -math.inf,
+            self._tokens.full_until(tokens) if self._tokens else -math.inf,
+        )
+
+    def _take(self, request: Request, estimate: int, tokens: int) -> Settle:
+        wanted = (self._requests, 1), (self._tokens, tokens)
+        uses = [(window, window.take(amount)) for window, amount in wanted if window]
 
         def settle(bill: Bill | None) -> None:
             for window, use in uses:

@@ -1,7 +1,7 @@
 """The one retry engine: whether to ask again, when, and who else must wait.
 
 A server that says "slow down" says it of a limit, not of one request. So the refusal also sets a
-`Brake` on that limit. All its requests then wait for the time that was asked, and go on one by one,
+brake on that limit. All its requests then wait for the time that was asked, and go on one by one,
 which costs those that wait none of their attempts.
 """
 
@@ -45,7 +45,7 @@ def retry_delay(
     return asked + delay if schedule.jitter else max(asked, delay)
 
 
-class Brake:
+class _Brake:
     """Slows the requests under one limit, after the server has refused one.
 
     None goes until the wait that was asked is over. Then they go one by one: ten a second at first,
@@ -55,7 +55,7 @@ class Brake:
     """
 
     def __init__(self) -> None:
-        self.queue = trio.StrictFIFOLock()
+        self._queue = trio.StrictFIFOLock()
         self._forget(-math.inf)
 
     def _forget(self, now: float) -> None:
@@ -65,15 +65,9 @@ class Brake:
         self._unrefused = 0  # of those let through since `_judged_at`
         self._futile = False
 
-    @staticmethod
-    def is_set_by(error: ModelError) -> bool:
-        asked = error.retry_after or 0.0
-        slow_down = error.kind == "rate_limit" or asked > 0
-        return slow_down and error.retryable and asked <= MAX_RETRY_AFTER
-
-    def refused(self, error: ModelError) -> None:
-        now, asked = trio.current_time(), error.retry_after or 0.0
-        if self.is_off():
+    def refused(self, asked: float) -> None:
+        now = trio.current_time()
+        if self._is_off():
             self._forget(now)
         # Requests that were under way together are refused together, and make one round.
         if now >= self._round_ends:
@@ -83,21 +77,25 @@ class Brake:
         self._caution = _CAUTIOUS_GAP
         self._unrefused = max(0, self._unrefused - 1)
 
-    def is_off(self) -> bool:
+    def is_needed(self) -> bool:
+        return self._queue.locked() or not self._is_off()
+
+    def holds_back(self) -> bool:
+        return not (self._futile or self._is_off()) and trio.current_time() < self._held_until
+
+    async def wait_for_turn(self) -> None:
+        async with self._queue:
+            while not self._futile:
+                if (due := max(self._held_until, self._next)) <= trio.current_time():
+                    break
+                await trio.sleep_until(due)
+            self._let_one_go(trio.current_time())
+
+    def _is_off(self) -> bool:
         # A time before it was set is on the clock of another `trio.run`.
         return not self._set_at <= trio.current_time() < self._held_until + _FORGOTTEN_AFTER
 
-    def holds_back(self) -> bool:
-        return not (self._futile or self.is_off()) and trio.current_time() < self._held_until
-
-    def ready_at(self) -> float:
-        return -math.inf if self._futile or self.is_off() else max(self._held_until, self._next)
-
-    def take(self) -> None:
-        """Note that a request goes now."""
-        if self.is_off():
-            return
-        now = trio.current_time()
+    def _let_one_go(self, now: float) -> None:
         if now >= self._judged_at + _FRUITLESS_SECONDS:
             self._futile = not self._unrefused and now < self._next + _FRUITLESS_SECONDS
             self._judged_at, self._unrefused = now, 0
@@ -109,14 +107,47 @@ class Brake:
         return self._gap * math.exp2(min(0.0, self._held_until - now) / _GAP_HALF_LIFE)
 
 
+class Brakes:
+    """A brake for each limit that has been hit of late."""
+
+    __slots__ = ("_by_limit",)
+
+    def __init__(self) -> None:
+        self._by_limit: dict[Hashable, _Brake] = {}
+
+    def failed(self, request: Request, error: ModelError) -> None:
+        asked = error.retry_after or 0.0
+        if (
+            not ((error.kind == "rate_limit" or asked) and error.retryable)
+            or asked > MAX_RETRY_AFTER
+        ):
+            return
+        if (limit := _limit_of(request)) not in self._by_limit:
+            self._by_limit = {key: one for key, one in self._by_limit.items() if one.is_needed()}
+            self._by_limit[limit] = _Brake()
+        self._by_limit[limit].refused(asked)
+
+    def hold_back(self, request: Request) -> bool:
+        """Whether the server has asked for a wait that is not over yet."""
+        brake = self._by_limit.get(_limit_of(request)) if self._by_limit else None
+        return brake is not None and brake.holds_back()
+
+    async def wait_for_turn(self, request: Request) -> None:
+        if self._by_limit and (brake := self._by_limit.get(limit := _limit_of(request))):
+            if brake.is_needed():
+                await brake.wait_for_turn()
+            else:
+                del self._by_limit[limit]
+
+
 class Retrier:
     """Retries on one schedule, for any number of tasks. Without a schedule it does nothing."""
 
-    __slots__ = ("_brakes", "_schedule")
+    __slots__ = ("_schedule", "brakes")
 
     def __init__(self, schedule: Schedule | None) -> None:
         self._schedule = schedule
-        self._brakes: dict[Hashable, Brake] = {}
+        self.brakes = Brakes()
 
     async def run(
         self,
@@ -128,13 +159,12 @@ class Retrier:
         """What `attempt` gives. After a transient failure it is called again, until `too_late`."""
         failures = 0
         while True:
-            if self._brakes:
-                await self.wait_for_turn(request)
+            await self.brakes.wait_for_turn(request)
             try:
                 return await attempt()
             except ModelError as error:
-                if self._schedule is not None and Brake.is_set_by(error):
-                    self._brake_for(request).refused(error)
+                if self._schedule is not None:
+                    self.brakes.failed(request, error)
                 if too_late() or (delay := retry_delay(error, self._schedule, failures)) is None:
                     raise
                 if start_over is not None:
@@ -149,31 +179,6 @@ class Retrier:
         return self.run(
             request, attempt, lambda: relay.has_output and not restart, relay.start_over
         )
-
-    def holds_back(self, request: Request) -> bool:
-        brake = self._brakes.get(_limit_of(request)) if self._brakes else None
-        return brake is not None and brake.holds_back()
-
-    async def wait_for_turn(self, request: Request) -> None:
-        if (brake := self._brakes.get(limit := _limit_of(request))) is None:
-            return
-        if brake.is_off() and not brake.queue.locked():
-            del self._brakes[limit]
-            return
-        async with brake.queue:
-            while trio.current_time() < (ready_at := brake.ready_at()):  # noqa: ASYNC110
-                await trio.sleep_until(ready_at)
-            brake.take()
-
-    def _brake_for(self, request: Request) -> Brake:
-        if (limit := _limit_of(request)) not in self._brakes:
-            self._brakes = {
-                key: one
-                for key, one in self._brakes.items()
-                if one.queue.locked() or not one.is_off()
-            }
-            self._brakes[limit] = Brake()
-        return self._brakes[limit]
 
 
 def _limit_of(request: Request) -> Hashable:

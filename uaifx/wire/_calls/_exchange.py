@@ -31,11 +31,21 @@ class Watchdog:
     succession the deadline is set a little late, by 1% and at most a second, and left alone.
     """
 
-    __slots__ = ("_for_output", "_moved_at", "_output_at", "_slack", "_timeouts", "_until", "scope")
+    __slots__ = (
+        "_for_output",
+        "_moved_at",
+        "_now",
+        "_output_at",
+        "_slack",
+        "_timeouts",
+        "_until",
+        "scope",
+    )
 
     def __init__(self, timeouts: Timeouts) -> None:
         self.scope = trio.CancelScope()
         self._timeouts = timeouts
+        self._now = trio.lowlevel.current_clock().current_time
         self._slack = min(1.0, timeouts.stall / 100)
         self.restart()
 
@@ -47,7 +57,7 @@ class Watchdog:
         self.scope.deadline = math.inf
 
     def heard(self, *, output: bool) -> None:
-        now = trio.current_time()
+        now = self._now()
         if output:
             self._output_at = now
         if now <= self._until:

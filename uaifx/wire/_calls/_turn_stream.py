@@ -66,7 +66,7 @@ class TurnSender:
                     await self.slots.acquire()
                     has_slot = True
                 # Those two waits can be long, and the server may have told us to stop meanwhile.
-                if sent := not self.retrier.holds_back(request):
+                if sent := not self.retrier.brakes.hold_back(request):
                     return await send(relay, meter)
             except Exception as error:
                 if meter is not None:
@@ -77,4 +77,4 @@ class TurnSender:
                     meter.end(sent=sent)
                 if has_slot and self.slots is not None:
                     self.slots.release()
-            await self.retrier.wait_for_turn(request)
+            await self.retrier.brakes.wait_for_turn(request)

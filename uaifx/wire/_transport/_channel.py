@@ -133,10 +133,11 @@ class Channel:
             data = tls.encrypt(data)
         return data
 
+    def is_reusable(self) -> bool:
+        return not (self._ended or self._closed or self._unsent or self._queued)
+
     def is_quiet(self) -> bool:
-        """Whether all is sent and nothing has come. On an idle connection, only a goodbye does."""
-        if self._ended or self._unsent or self._queued:
-            return False
+        """Whether nothing has come. On an idle connection, only a goodbye does."""
         try:
             self._socket.recv(1, socket.MSG_PEEK)
         except OSError as error:

@@ -191,7 +191,8 @@ class Pool:
     def _give_back(self, address: Address, connection: Connection) -> None:
         response = connection.response
         response.close()
-        if response.complete and response.keep_alive and not self._closed:
+        ended_cleanly = response.complete and response.keep_alive
+        if ended_cleanly and connection.channel.is_reusable() and not self._closed:
             self._idle.add(self._stacks[address], connection)
         else:
             connection.channel.close()
