@@ -87,6 +87,11 @@ async def test_a_picture_is_an_answer():
         '<function=add>{"a": 1}</function>',
         '[TOOL_CALLS]add[ARGS]{"a": 1}',
         '<function_calls><invoke name="add"></invoke></function_calls>',
+        f"{AS_JSON} {AS_JSON}",
+        '{"name": "add"}',
+        'to=functions.add {"a": 1} The sum is 42.',
+        'Adding.<|open|>toolscall tool="add" index="1"<|sep|>',
+        "I will add.\n<function=add>\n<parameter=a>1</parameter>\n</function>\n</tool_call>",
         "[add(a=19, b=23)]",
         "```tool_code\nprint(add(a=19, b=23))\n```",
     ],
@@ -106,6 +111,8 @@ async def test_a_call_written_as_text_is_never_run_and_never_the_answer(text):
         "A <tool_call> tag asks for add, and the server parses it.",
         AS_JSON.replace("add", "subtract"),
         '{"name": "add", "sum": 42}',
+        '{"format": "<tool_call> tags around add"}',
+        f"{AS_JSON} is how I would call it.",
         "add(19, 23) is 42 (I checked)",
         "{" * 100_000,
     ],
@@ -264,6 +271,6 @@ def test_a_partial_answer_is_always_the_start_of_the_whole(value):
 
 @pytest.mark.parametrize(("field", "outcome"), [("name", "no_answer"), ("arguments", "finished")])
 async def test_a_call_in_text_is_a_typed_answer_only_if_the_type_asks_for_one(field, outcome):
-    schema = {"properties": {field: {}}}
+    schema = {"properties": {"name": {}, field: {}}}
     state, _ = await run_agent(ScriptedModel(lambda _: AS_JSON), KIT, output=schema)
     assert state.outcome == outcome

@@ -52,11 +52,12 @@ async def test_a_resumed_run_under_retry_pays_once(bank, autojump_clock):
     assert (state.outcome, bank.paid) == ("finished", ["a"])
 
 
-async def test_so_does_one_that_is_built_anew_for_each_attempt(bank, autojump_clock):
-    request, _ = await suspended(bank)
+async def test_so_does_one_that_is_loaded_anew_for_each_attempt(bank, autojump_clock):
+    saved = dump_history((await bank.run()).history)
 
     @effect
     async def resume(ctx: Context[LanguageModel | list]):
+        request = ask(None, messages=load_history(saved))
         answers = [questions(request.messages)["a"].approve()]
         return await agent(request, KIT, answers=answers).drain().run(ctx)
 

@@ -182,7 +182,7 @@ class _Opener:
         slots, spent = record.state._slots, None
         owed = dict.fromkeys(slot for slot in slots if slot.due or not slot.settled)
         if self.answers and self.journal is None:
-            spent = SpentAnswers.of(self.task.request.messages[-1], env)
+            spent = SpentAnswers.of(self.task.request.messages[-1], self.answers, env)
             spent.catch_up(slots)
         tools_env = env
         for policy in (Payer(record.used), _Delegation(self.max_depth), RunScope()):

@@ -31,7 +31,7 @@ from uaifx.tools.schema import SchemaMismatch
 from ._budget import Budget
 from ._round import is_pending
 from ._state import Outcome
-from ._text_calls import ARGUMENT_KEYS, call_written_in
+from ._text_calls import call_written_in
 
 # Histories hold these words, and they are all that tells a correction from a person's message.
 _REJECTED = "That reply was not accepted:"
@@ -105,9 +105,9 @@ def judge_turn(turn: Turn, kinds: Kinds, shape: Shape | None, before: Verdict) -
         return Verdict(results=_each(answers, early))
     if outcome is None and not calls:  # the provider paused the turn
         return Verdict(rejections=before.rejections, insists=before.insists)
-    # A lenient type would take a call for its value, and a type for plans is meant to.
-    wants_a_call = shape is not None and not ARGUMENT_KEYS.isdisjoint(shape.fields)
-    if not (calls or wants_a_call) and kinds and (name := call_written_in(turn.text, kinds)):
+    # Before the type is tried, since a lenient one would take a call for its value.
+    fields = () if shape is None else shape.fields
+    if not calls and kinds and (name := call_written_in(turn.text, kinds, fields)):
         advice = "Make a real tool call instead, or give your answer."
         return _rejected(f"it calls {name} in its text, so nothing ran. {advice}", before)
     if shape is not None:

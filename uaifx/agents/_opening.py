@@ -11,7 +11,7 @@ from uaifx.effect import Env
 from uaifx.effect._effect import Attempts
 from uaifx.llm import Message, encode_json
 from uaifx.llm._memo import memoized
-from uaifx.tools import Answer
+from uaifx.tools import Answer, RunScope
 from uaifx.tools._run._call import Rehearsal
 
 from ._entries import VERSION
@@ -22,6 +22,10 @@ from ._state import AgentState
 from ._transcript import Transcript
 
 _ENTRIES_AT_ONCE = 200
+_RESUMPTIONS_PER_RETRY = 1000  # a retry may be around a whole service
+_SPENT_UNDER_RETRY: "weakref.WeakKeyDictionary[Attempts, dict[Hashable, SpentAnswers]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class StaleAnswer(ValueError):
@@ -140,7 +144,8 @@ class EarlierAttempts:
 class SpentAnswers:
     """What came of the answers to one suspended history, so that each starts its call once.
 
-    It lives as long as the message with the pending results. Across processes it takes a journal.
+    It lives as long as the message with the pending results, or as an `Effect.retry` whose
+    attempts may each load that message anew. Across processes it takes a journal.
     """
 
     def __init__(self, _message: Message) -> None:
@@ -148,8 +153,16 @@ class SpentAnswers:
         self._spent_on: dict[Hashable, Slot] = {}
 
     @staticmethod
-    def of(message: Message, env: Env) -> "SpentAnswers":
-        return memoized([message], (SpentAnswers, *env.policies(Rehearsal)), SpentAnswers)[0]
+    def of(message: Message, answers: Iterable[Answer], env: Env) -> "SpentAnswers":
+        spent = memoized([message], (SpentAnswers, *env.policies(Rehearsal)), SpentAnswers)[0]
+        # A sub-agent is given its caller's answers, so the depth is part of the key.
+        key = (len(env.policies(RunScope)), *_ids(answers))
+        for retry in env.policies(Attempts)[:1]:
+            known = _SPENT_UNDER_RETRY.setdefault(retry, {})
+            spent = known.setdefault(key, spent)
+            if len(known) > _RESUMPTIONS_PER_RETRY:
+                del known[next(iter(known))]
+        return spent
 
     @asynccontextmanager
     async def spending(self, slots: Sequence[Slot]) -> AsyncIterator[None]:

@@ -30,16 +30,10 @@ from ._events import (
     TurnComplete,
     TurnReset,
 )
-from ._json import MAX_DEPTH as MAX_DEPTH
 from ._json import Json, JsonObject, decode_json, encode_json
-from ._json import nests_too_deeply as nests_too_deeply
 from ._language_model import BaseLanguageModel, LanguageModel, complete_turn, stream_turn
-from ._memo import memoized as memoized
-from ._memo import quick_key as quick_key
 from ._messages import Message, Role, assistant, system, tool_call, tool_result, user
-from ._messages import answering as answering
 from ._model import Capabilities, Limits, Model
-from ._model import names_credential as names_credential
 from ._parts import (
     CacheHint,
     Citation,
@@ -67,9 +61,7 @@ from ._request import (
     ToolChoice,
     ToolDescriptor,
 )
-from ._request import check_request as check_request
 from ._storage import StorageError, dump_history, from_json, load_history, to_json
-from ._storage import open_document as open_document
 from ._turn import Finish, Turn
 from ._usage import Price, Usage
 

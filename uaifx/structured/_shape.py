@@ -1,7 +1,7 @@
 """How a typed answer is asked for and read. `generate_as` and `agent(output=)` share it. No I/O."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container
 from typing import Any, Literal, TypeAlias
 
 from typing_extensions import TypedDict
@@ -70,7 +70,7 @@ class Shape:
             make_class: Any = TypedDict
             self._codec = codec_for(make_class("Answer", {"value": kind}))
         self._schema = self._codec.schema
-        self.fields: Iterable[str] = self._schema["properties"]
+        self.fields: Collection[str] = self._schema["properties"]
         purpose = "Give the final answer with this tool, not in text."
         self.tool = ToolDescriptor(self.name, purpose, self._schema)
 
