@@ -161,6 +161,20 @@ async def test_on_stdio_a_question_never_goes_to_another_run():
         assert "cannot tell which of its calls" in results(state.history)["1"]
 
 
+async def test_on_stdio_a_question_may_be_that_of_another_runs_cancelled_call(mock_clock):
+    asking = tool_call("1", "ask", {"question": form("Who?")})
+    async with open_server(scripted()) as toolkit:
+        with trio.CancelScope() as scope:
+
+            async def cancel(event):
+                scope.cancel()
+
+            await toolkit.call(Env.empty(), "hang", {}, on_progress=cancel)
+        assert "cannot tell" in results((await start(toolkit, asking)).history)["1"]
+        mock_clock.jump(10)
+        assert (await start(toolkit, asking)).outcome == "suspended"
+
+
 @pytest.mark.parametrize(
     ("question", "told"),
     [

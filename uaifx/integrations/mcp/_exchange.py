@@ -18,7 +18,7 @@ PROGRESS_BUFFER = 256
 NO_ANSWER: JsonObject = {"action": "cancel"}
 
 _MAX_UNPLACED = 32
-_AMBIGUOUS = (
+AMBIGUOUS = (
     "The client cannot tell which of its calls this question belongs to. "
     "Make the call again when no other is running."
 )
@@ -125,18 +125,18 @@ def place(elicitations: Iterable[Elicitation]) -> None:
     """
     unplaced = [one for one in elicitations if one.is_open and one.suspects]
     for elicitation in unplaced[_MAX_UNPLACED:]:
-        elicitation.refuse(_AMBIGUOUS)
+        elicitation.refuse(AMBIGUOUS)
     del unplaced[_MAX_UNPLACED:]
     for number, elicitation in enumerate(unplaced):
         running = [one for one in elicitation.suspects if not one.done]
         left = [one for one in running if one.question is None] or running
         all_ask = len(unplaced) - number >= len(left)
         if not left or any(one.scope.cancelled_caught for one in elicitation.suspects):
-            elicitation.refuse(_AMBIGUOUS)  # the one that asked may be gone
+            elicitation.refuse(AMBIGUOUS)  # the one that asked may be gone
         elif all_ask and all(one.owner == left[0].owner for one in left):
             elicitation.suspects = []
             left[0].note(elicitation)
         elif all_ask:
             for other in unplaced[number:]:
-                other.refuse(_AMBIGUOUS)
+                other.refuse(AMBIGUOUS)
             return

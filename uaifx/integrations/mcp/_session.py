@@ -33,7 +33,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from uaifx.effect import Schedule, open_plain_nursery
 from uaifx.llm import Json, JsonObject
 
-from ._exchange import Elicitation, Exchange, place
+from ._exchange import AMBIGUOUS, Elicitation, Exchange, place
 from ._http import HttpTransport
 from ._messages import (
     MAX_MESSAGE_BYTES,
@@ -62,6 +62,7 @@ JUNK_GRACE = 30.0
 """Seconds that a request may stay unanswered after a line that may have held its answer."""
 
 _LINGER = 1.0  # in which an answered HTTP response may end, and leave its connection for reuse
+_LATE_QUESTIONS = 10.0  # seconds in which a question may still cross with its call's cancellation
 _SPARE_QUESTIONS = 32  # that may be open, beyond one for each request
 _MAX_REQUEST_MEMORY = 256 * 2**10
 _MAX_ID_CHARS = 1000
@@ -102,6 +103,8 @@ class Session(ObjectSendStream[SessionMessage]):
         self._exchanges: dict[str, Exchange[Any]] = {}
         self._requests: dict[str, Outgoing] = {}
         self._elicitations: dict[Json, Elicitation] = {}
+        self._given_up: tuple[float, object] = (-math.inf, None)
+        """Until when a question may be that of a cancelled call, and its owner if there is one."""
         self._handshake_failure: RequestFailed | None = None
         self._hung_up = False
 
@@ -192,6 +195,10 @@ class Session(ObjectSendStream[SessionMessage]):
             problem = self.junk_problem if exchange.scope.cancelled_caught else "was closed"
             exchange.failure = exchange.failure or RequestFailed(problem, arrived=True)
             del self._exchanges[exchange.token]
+            if exchange.scope.cancelled_caught:
+                now, (until, owner) = trio.current_time(), self._given_up
+                is_sole = until < now or owner == exchange.owner
+                self._given_up = now + _LATE_QUESTIONS, exchange.owner if is_sole else None
             exchange.end()
             place(self._elicitations.values())
             self._end_if_idle()
@@ -350,11 +357,15 @@ class Session(ObjectSendStream[SessionMessage]):
         elif id not in self._elicitations:
             sent = filter(None, map(self._exchange_of, self._requests.values()))
             elicitation = Elicitation(message.get("params"), send, [asker] if asker else [*sent])
+            until, owner = self._given_up
+            is_late = trio.current_time() < until and not asker
             too_many = len(self._elicitations) >= len(self._exchanges) + _SPARE_QUESTIONS
             if too_many or size > _MAX_REQUEST_MEMORY:
                 elicitation.refuse("The server's questions are too many or too large.")
             elif not elicitation.suspects:
                 elicitation.refuse("No call is running, so there is nobody to ask.")
+            elif is_late and any(one.owner != owner for one in elicitation.suspects):
+                elicitation.refuse(AMBIGUOUS)
             elif asker:
                 self._elicitations[id], elicitation.suspects = elicitation, []
                 asker.note(elicitation)
