@@ -42,10 +42,20 @@ def response_delta(kind="output_text", **fields):
 
 
 A = anthropic.delta(0, "text", text="a")
+OPEN_CALL = [chat.delta(content="a"), chat.call_delta("c", "read", "{")]
+FRAGMENT = {"index": 0, "function": {"arguments": '"a":1'}}
 CASES = [
     *(
         ("openai-compatible:m", [chat.delta(content="a"), odd, chat.delta("stop"), chat.DONE])
         for odd in CHAT
+    ),
+    *(
+        ("openai-compatible:m", [*OPEN_CALL, odd, chat.call_delta(None, None, "}"), *chat.says()])
+        for odd in (
+            *(chat.delta(tool_calls=[FRAGMENT | more]) for more in ({}, {"index": 1}, {"id": "d"})),
+            chat.delta(tool_calls=[FRAGMENT | {"extra_content": {"signature": "s"}}]),
+            *(chat.delta(**B), chat.delta(**B, tool_calls=[FRAGMENT])),
+        )
     ),
     *(
         ("openai:m", [response_delta(), odd, response_delta(), responses.end()])

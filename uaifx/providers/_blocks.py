@@ -21,10 +21,10 @@ from uaifx.llm import (
 )
 from uaifx.llm._json import nests_too_deeply
 from uaifx.wire import Patch
+from uaifx.wire._adapting._patch import message_patch
 from uaifx.wire._limits import check_values
 
 from ._content import json_text, result_text
-from ._repairs import message_patch
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 

@@ -25,6 +25,7 @@ from uaifx.llm import (
 from uaifx.llm._memo import memoized, quick_key
 from uaifx.llm._messages import answering
 from uaifx.wire import Patch, When, encoded_once
+from uaifx.wire._adapting._folding import folded
 
 from ._content import result_text
 from ._repairs import latest_variant
@@ -36,6 +37,9 @@ Links = str
 """The ids and names of some calls, as one value that is quick to compare."""
 
 
+_Owed = tuple[Links | None, ...]
+
+
 def _links(message: Message) -> tuple[Links | None, Links | None]:
     """The results that a message gives, and those that it asks for."""
     if message.role == "tool":
@@ -45,12 +49,17 @@ def _links(message: Message) -> tuple[Links | None, Links | None]:
 
 
 def _is_paired(messages: tuple[Message, ...]) -> bool:
-    expected = None
+    return folded(messages, _is_paired, _still_owed) == (None,)
+
+
+def _still_owed(before: _Owed | None, messages: tuple[Message, ...]) -> _Owed:
+    """The results that the last message asks for, in a tuple; an empty one after a mismatch."""
+    owed = (None,) if before is None else before
     for given, asked in memoized(messages, _links, _links):
-        if given != expected:
-            return False
-        expected = asked
-    return expected is None
+        if owed != (given,):
+            return ()
+        owed = (asked,)
+    return owed
 
 
 @attrs.define
@@ -123,9 +132,17 @@ def call_ids(name: str, pattern: str, *, length: int = 24, when: When = None) ->
         ids = tuple(call.id for call in message.tool_calls)
         return ids if all(map(legal.fullmatch, ids)) else ids + ids
 
+    def tally(
+        before: tuple[set[str], int] | None, rest: tuple[Message, ...]
+    ) -> tuple[set[str], int]:
+        distinct, count = before or (set(), 0)
+        ids = [*itertools.chain.from_iterable(memoized(rest, legal_ids, legal_ids))]
+        distinct.update(ids)
+        return distinct, count + len(ids)
+
     def apply(request: Request) -> Request:
-        ids = [*itertools.chain.from_iterable(memoized(request.messages, legal_ids, legal_ids))]
-        if len(set(ids)) == len(ids):
+        distinct, count = folded(request.messages, tally, tally)
+        if len(distinct) == count:
             return request
         uses: dict[str, int] = {}
         fresh: list[str] = []

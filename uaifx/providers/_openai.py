@@ -85,6 +85,8 @@ def schema_format(request: Request, output: OutputSchema) -> JsonObject:
 
 def plain_content(blocks: list[JsonObject]) -> Json:
     """Blocks of bare text as one string. Not every server takes a list, and none needs one."""
+    if len(blocks) == 1 and blocks[0].keys() == {"type", "text"}:
+        return blocks[0]["text"]
     if all(block.keys() == {"type", "text"} for block in blocks):
         return "\n\n".join(block["text"] for block in blocks)
     return [block for block in blocks if block.get("text") != ""]

@@ -1,12 +1,12 @@
 """For protocols that are strict about the order of roles."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 
-from uaifx.llm import Json, Message, Model, Request, user
+from uaifx.llm import Json, JsonObject, Message, Model, Request, user
+from uaifx.llm._memo import memoized, quick_key
 from uaifx.wire import Patch, encoded_once
-
-from ._repairs import message_patch
+from uaifx.wire._adapting._patch import message_patch
 
 
 def _hoist_system(request: Request) -> Request:
@@ -61,10 +61,21 @@ USER_LAST = Patch.prompt(
 
 def alternating(
     messages: tuple[Message, ...], key: Hashable, lower: Callable[[Message], list[Json]]
-) -> Iterator[tuple[bool, list[Json]]]:
-    """Runs of neighbours on one side, as (whether it is the model's, their native blocks).
+) -> list[JsonObject]:
+    """Native messages, each with the blocks of all the neighbours on one side.
 
     `lower` gives one message's blocks, and is cached as by `encoded_once`.
     """
-    for from_model, run in itertools.groupby(messages, lambda message: message.role == "assistant"):
-        yield from_model, encoded_once([*run], key, lower)
+
+    def sided(message: Message) -> tuple[str, list[Json]]:
+        return "assistant" if message.role == "assistant" else "user", encoded_once(
+            [message], key, lower
+        )
+
+    runs: list[JsonObject] = []
+    for role, blocks in memoized(messages, quick_key(alternating, key), sided):
+        if runs and runs[-1]["role"] == role:
+            runs[-1]["content"] += blocks
+        else:
+            runs.append({"role": role, "content": [*blocks]})
+    return runs

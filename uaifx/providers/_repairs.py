@@ -1,7 +1,7 @@
 """Repairs of single messages that several protocols need."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 
 import attrs
 
@@ -24,40 +24,14 @@ from uaifx.llm import (
     assistant,
     user,
 )
-from uaifx.llm._memo import memoized, quick_key
+from uaifx.llm._memo import memoized
 from uaifx.wire import Patch, When
+from uaifx.wire._adapting._patch import message_patch
 
 from ._content import from_data_url
 
+_LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _TEXT_MEDIA = re.compile(r"text/|application/(json|xml|yaml|x-yaml|toml|x-sh|javascript)\b")
-
-
-def message_patch(
-    name: str,
-    *,
-    reason: str,
-    repair: Callable[[Message, Model], Sequence[Message]],
-    when: When = None,
-) -> Patch:
-    """A prompt patch that replaces each message by any number of them, once for each model."""
-
-    def apply(request: Request) -> Request:
-        model = request.model
-
-        def changes(message: Message) -> tuple[Message, ...] | None:
-            repaired = tuple(repair(message, model))
-            return None if repaired == (message,) else repaired
-
-        key = quick_key(repair, model.provider, model.protocol, model.id)
-        found = memoized(request.messages, key, changes)
-        if found.count(None) == len(found):
-            return request
-        pairs = zip(request.messages, found, strict=True)
-        return request.evolve(
-            messages=[new for old, fix in pairs for new in ((old,) if fix is None else fix)]
-        )
-
-    return Patch.prompt(name, reason=reason, apply=apply, when=when)
 
 
 def latest_variant(
@@ -80,7 +54,7 @@ def part_patch(
     """A prompt patch that replaces each part, or drops it by returning None."""
 
     def repair_message(message: Message, model: Model) -> list[Message]:
-        parts = tuple(new for old in message.parts if (new := repair(old, model)) is not None)
+        parts = tuple([new for old in message.parts if (new := repair(old, model)) is not None])
         return [message if parts == message.parts else Message(message.role, parts)]
 
     return message_patch(name, reason=reason, repair=repair_message, when=when)
@@ -105,6 +79,8 @@ FOREIGN_PARTS = part_patch(
 def _well_formed_call(part: Part, _model: Model) -> Part:
     if not isinstance(part, ToolCall):
         return part
+    if _LEGAL_NAME.fullmatch(part.name) and not isinstance(part.input, str):
+        return part
     name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name)[:64] or "unnamed"
     input = {"invalid_arguments": part.input} if isinstance(part.input, str) else part.input
     return attrs.evolve(part, name=name, input=input)
@@ -120,11 +96,14 @@ MALFORMED_CALLS = part_patch(
 
 def _without_empty(message: Message, _model: Model) -> list[Message]:
     parts = [p for p in message.parts if not isinstance(p, Text) or p.text or p.origin]
-    says_something = any(
-        part.text.strip() if isinstance(part, Text) else not isinstance(part, Reasoning | CacheHint)
-        for part in parts
-    )
-    return [Message(message.role, parts)] if says_something else []
+    for part in parts:
+        if (
+            part.text.strip()
+            if isinstance(part, Text)
+            else not isinstance(part, (Reasoning, CacheHint))
+        ):
+            return [message if len(parts) == len(message.parts) else Message(message.role, parts)]
+    return []
 
 
 EMPTY_PARTS = message_patch(
@@ -136,7 +115,7 @@ EMPTY_PARTS = message_patch(
 
 
 def _media_from_user(message: Message, _model: Model) -> list[Message]:
-    media = [part for part in message.parts if isinstance(part, Image | Document)]
+    media = [part for part in message.parts if isinstance(part, (Image, Document))]
     if message.role != "assistant" or not media:
         return [message]
     rest = [part for part in message.parts if not isinstance(part, Image | Document)]

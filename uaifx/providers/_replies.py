@@ -23,6 +23,7 @@ from uaifx.llm import (
     Text,
     TextDelta,
     ToolCall,
+    ToolCallDelta,
     ToolDescriptor,
     TurnComplete,
     decode_json,
@@ -108,6 +109,9 @@ class _ThinkSplitter:
         read: list[ModelEvent] = []
         for event in events:
             if self._is_plain:
+                read.append(event)
+            elif type(event) is ToolCallDelta and self._opening is None and not self._held:
+                self._index = max(self._index, event.index)
                 read.append(event)
             elif self._opening is None:
                 read += self._await_tag(event)

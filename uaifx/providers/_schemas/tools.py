@@ -41,15 +41,8 @@ _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 def tool_patch(
     name: str, *, reason: str, repair: Callable[[ToolDescriptor], ToolDescriptor], when: When = None
 ) -> Patch:
-    """A tool-schema patch that is worked out once for each tool, and must not edit it."""
-
-    def changed(tool: ToolDescriptor) -> ToolDescriptor | None:
-        return None if (repaired := repair(tool)) == tool else repaired
-
-    def apply(tool: ToolDescriptor) -> ToolDescriptor:
-        return memoized([tool], repair, changed)[0] or tool
-
-    return Patch("tool-schema", name, reason, apply, when)  # `Patch.tool_schema` copies the tool
+    """As `Patch.tool_schema`, but `repair` gets the tool itself, and must not edit it."""
+    return Patch("tool-schema", name, reason, repair, when)
 
 
 def portable_tool(tool: ToolDescriptor) -> ToolDescriptor:

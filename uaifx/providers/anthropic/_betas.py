@@ -15,9 +15,9 @@ from uaifx.llm import (
     user,
 )
 from uaifx.wire import Patch
+from uaifx.wire._adapting._patch import message_patch
 
 from .._content import json_text
-from .._repairs import message_patch
 
 _NAME = "anthropic.beta-blocks"
 _REASON = "A beta's blocks are refused once it is off, so what they said is sent as text."

@@ -74,10 +74,7 @@ class Messages(Protocol):
             model=request.model.id,
             max_tokens=max_tokens(request),
             system=_blocks(request.system, cite, is_claude) or None,
-            messages=[
-                {"role": "assistant" if from_model else "user", "content": blocks}
-                for from_model, blocks in alternating(request.messages, lower, lower)
-            ],
+            messages=alternating(request.messages, lower, lower),
             stream=True,
             tools=_tools(request) or None,
             tool_choice=tool_choice(request),

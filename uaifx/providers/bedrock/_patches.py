@@ -25,6 +25,7 @@ from uaifx.llm import (
 )
 from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
+from uaifx.wire._adapting._patch import message_patch
 
 from .._blocks import CALLS_LAST, TRIM_TEXT, visible_result
 from .._caching import CACHE_POINTS, auto_cache
@@ -39,7 +40,6 @@ from .._repairs import (
     MALFORMED_CALLS,
     RESULT_ATTACHMENTS,
     latest_variant,
-    message_patch,
 )
 from .._replies import SLOPPY_REPLIES
 from .._schemas.strict import closed_tools

@@ -101,10 +101,7 @@ class Converse(Protocol):
         )
         return without_none(
             system=_blocks(request.system, takes, cite) or None,
-            messages=[
-                {"role": "assistant" if from_model else "user", "content": blocks}
-                for from_model, blocks in alternating(request.messages, lower, lower)
-            ],
+            messages=alternating(request.messages, lower, lower),
             inferenceConfig=settings or None,
             toolConfig=without_none(tools=tools, toolChoice=choice) if tools else None,
             outputConfig=_output_config(request, takes),

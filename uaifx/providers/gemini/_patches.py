@@ -17,6 +17,7 @@ from uaifx.llm import (
     user,
 )
 from uaifx.wire import Patch
+from uaifx.wire._adapting._patch import message_patch
 
 from .._content import media_type
 from .._history import PAIR_RESULTS
@@ -27,7 +28,6 @@ from .._repairs import (
     FOREIGN_PARTS,
     MALFORMED_CALLS,
     TEXT_DOCUMENTS,
-    message_patch,
     signature_placeholder,
 )
 from .._schemas.tools import portable_tool, tool_patch

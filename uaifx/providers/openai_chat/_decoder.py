@@ -28,26 +28,38 @@ _FINISHES: dict[str, Finish] = {
 }
 
 
-class _TextDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    content: str
+class _Arguments(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    arguments: str
+    name: None = None
+
+
+class _CallFragment(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    index: int
+    function: _Arguments
+    id: None = None
+    type: str | None = None
+
+
+class _PlainDelta(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str | None = None
     role: str | None = None
     refusal: None = None
     reasoning: None = None
     reasoning_content: None = None
-    tool_calls: None = None
+    tool_calls: tuple[_CallFragment] | None = None
 
 
-class _TextChoice(msgspec.Struct, gc=False):
-    delta: _TextDelta
+class _PlainChoice(msgspec.Struct, gc=False):
+    delta: _PlainDelta
     index: int = 0
     finish_reason: None = None
     error: None = None
 
 
-class _TextChunk(msgspec.Struct, gc=False):
-    """Every field that `process` reads is here, and says nothing but text."""
+class _PlainChunk(msgspec.Struct, gc=False):
+    """Every field that `process` reads is here, and says nothing but text or arguments."""
 
-    choices: tuple[_TextChoice]
+    choices: tuple[_PlainChoice]
     object: str = ""
     usage: None = None
     error: None = None
@@ -55,10 +67,10 @@ class _TextChunk(msgspec.Struct, gc=False):
     citations: tuple[()] | msgspec.UnsetType = msgspec.UNSET
 
 
-_decode_text = msgspec.json.Decoder(_TextChunk).decode
+_decode_plain = msgspec.json.Decoder(_PlainChunk).decode
 
 
-class ChatDecoder(OpenAiDecoder[TextDraft]):
+class ChatDecoder(OpenAiDecoder[TextDraft | CallDraft]):
     """For another dialect, override the `read_` methods."""
 
     def __init__(self, request: Request) -> None:
@@ -77,12 +89,20 @@ class ChatDecoder(OpenAiDecoder[TextDraft]):
         self.usage: JsonObject = {}
         """The latest native usage object."""
 
-    def _extend(self, run: TextDraft, data: bytes) -> bool:
-        chunk = _decode_text(data)
+    def _extend(self, run: TextDraft | CallDraft, data: bytes) -> bool:
+        chunk = _decode_plain(data)
         [choice] = chunk.choices
         if choice.index or chunk.object == "error" or chunk.citations is not msgspec.UNSET:
             return False
-        run.write(choice.delta.content)
+        content, calls = choice.delta.content, choice.delta.tool_calls
+        if calls is None and content is not None and type(run) is TextDraft:
+            run.write(content)
+        elif (
+            calls and not content and type(run) is CallDraft and calls[0].index == self._last_index
+        ):
+            run.write(calls[0].function.arguments)
+        else:
+            return False
         return True
 
     def process(self, chunk: Json) -> None:
@@ -224,7 +244,7 @@ class ChatDecoder(OpenAiDecoder[TextDraft]):
             self._calls.append(call)
             self._call_at[index] = (id, call)
             self._call_named[id or ""] = call
-        self._last_index = index
+        self._last_index, self._run = index, call
         call.name = call.name or str(name or "")
         if extra := fragment.get("extra_content"):  # Gemini's thought signature
             call.data["extra_content"] = extra

@@ -6,6 +6,7 @@ import attrs
 
 from uaifx.llm import JsonObject, Message, Model, Reasoning, Request, Text, ToolDescriptor
 from uaifx.wire import Patch, When
+from uaifx.wire._adapting._patch import message_patch
 
 from .._caching import CACHE_KEY, CACHE_POINTS, auto_cache
 from .._claude import claude, forces_a_call
@@ -21,7 +22,6 @@ from .._repairs import (
     MALFORMED_CALLS,
     RESULT_ATTACHMENTS,
     TEXT_DOCUMENTS,
-    message_patch,
     signature_placeholder,
     user_after_results,
 )

@@ -17,6 +17,7 @@ from uaifx.llm import (
 )
 from uaifx.llm._memo import memoized
 from uaifx.wire import Patch
+from uaifx.wire._adapting._patch import message_patch
 
 from .._caching import CACHE_KEY
 from .._efforts import NEAREST_EFFORT
@@ -29,7 +30,6 @@ from .._repairs import (
     MALFORMED_CALLS,
     RESULT_ATTACHMENTS,
     TEXT_DOCUMENTS,
-    message_patch,
     part_patch,
 )
 from .._replies import SLOPPY_REPLIES
