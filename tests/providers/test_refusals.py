@@ -7,14 +7,16 @@ import tracemalloc
 import attrs
 import pytest
 
+from properties import native_turns as native
 from tests.providers import responses_events as responses
 from tests.providers.judges import anthropic as anthropic_judge
-from tests.providers.judges import bedrock, openai_chat, openai_responses
+from tests.providers.judges import bedrock, gemini, openai_chat, openai_responses
 from tests.support import anthropic
 from tests.support.servers import MemoryServer
 from tests.support.turns import error_of, pieces, turn_of
 from uaifx import (
     Client,
+    ForceTool,
     OutputSchema,
     Request,
     ToolDescriptor,
@@ -213,6 +215,18 @@ def test_no_level_goes_to_a_model_that_has_none_of_its_kind():
     for name, asked in [("gemini:gemma-4-31b-it", 512), ("groq:openai/gpt-oss-20b", "none")]:
         with pytest.raises(UnsupportedError):
             prepare(name, reasoning=asked)
+
+
+async def test_a_name_that_starts_with_a_digit_gets_a_prefix_for_gemini():
+    name, options = "gemini:gemini-3-pro", {"tools": [ToolDescriptor("2fa")]}
+    reply = native.gemini([native.Call("", "tool.2fa", "{}")], cut=False)
+    turn = await turn_of(reply, name, api_key="k", **options)
+    assert turn.tool_calls[0].name == "2fa"
+
+    history = [user("Hi"), turn.message, tool_result(turn.tool_calls[0], 1)]
+    prepared = prepare(name, messages=history, tool_choice=ForceTool("2fa"), **options)
+    gemini.judge(prepared.target, prepared.url)
+    assert json.dumps(prepared.target).count('"tool.2fa"') == 4
 
 
 def test_deepseek_gets_the_calls_of_a_turn_last():

@@ -65,6 +65,7 @@ def _check_tools(body):
     assert functions or not (body.toolConfig and body.toolConfig.function_calling_config)
     assert all(tool.model_fields_set for tool in body.tools), "an empty tool"
     for function in functions:
+        assert re.fullmatch(r"[A-Za-z_][\w.:-]{,127}", function.name, re.ASCII), "an illegal name"
         schemas.gemini_tool(function.parameters_json_schema)
 
 

@@ -34,6 +34,7 @@ from .._schemas.tools import portable_tool, tool_patch
 from ._models import generation
 from ._schema import sanitize
 from ._thinking import THINKING_LEVEL
+from ._tool_names import TOOL_NAMES
 
 _FILES_IN_RESPONSES = ("image/png", "image/jpeg", "image/webp", "application/pdf")
 _role = operator.attrgetter("role")
@@ -101,6 +102,7 @@ GEMINI_PATCHES = (
     ),
     EMPTY_PARTS,
     PAIR_RESULTS,
+    *TOOL_NAMES,
     LEADING_SYSTEM,
     LATER_SYSTEM,
     message_patch(
