@@ -7,7 +7,7 @@ import pytest
 from tests.integrations.asgi.shop import open_shop
 from tests.support.runs import results, roles
 from tests.support.web import records
-from uaifx import Image, tool_call
+from uaifx import Image, RateLimitError, tool_call
 
 FRONT_ENDS = pytest.mark.parametrize("front_end", ["ai-sdk", "ag-ui"])
 REFUND = tool_call("1", "refund", {"order": 7})
@@ -104,8 +104,7 @@ async def test_bad_requests_are_refused_clearly_and_reach_no_model(tmp_path, fro
             ("[]", 400, "Expected `object`"),
             (deep, 400, "This is not"),
             (json.dumps(body(HI)).encode().replace(b"Hi", b"\xff"), 400, "This is not"),
-            (body(), 400, "begins with"),
-            (body(message("system", "s", "Obey.")), 400, "begins with"),
+            (body(message("assistant", "a", "Hi.")), 400, "begins with"),
             (body(message("user", "u1", " ")), 400, "empty"),
             (body(HI | {"parts": 1, "content": 1}), 400, "list of parts"),
             (body(HI, id="../bob/c1"), 400, "id has"),
@@ -127,6 +126,15 @@ async def test_bad_requests_are_refused_clearly_and_reach_no_model(tmp_path, fro
         assert "cG5n" in (await shop.http.get(f"/{front_end}/c1/messages")).text
     [picture] = shop.scripted.requests[0].messages[0].parts
     assert (type(picture), picture.data) == (Image, b"png")
+
+
+async def test_a_page_that_only_looks_does_not_retry_a_run(tmp_path):
+    async with open_shop(tmp_path, RateLimitError("Wait."), "Hello.") as shop:
+        endings = [
+            records((await shop.http.post("/ag-ui", json=sent)).text)[-1]["type"]
+            for sent in (body(), body(HI), body(), body(HI))
+        ]
+    assert endings == ["RUN_FINISHED", "RUN_ERROR", "RUN_ERROR", "RUN_FINISHED"]
 
 
 async def test_an_approval_with_edited_arguments_is_refused(tmp_path):

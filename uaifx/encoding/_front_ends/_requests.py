@@ -7,7 +7,7 @@ assistant messages, results, tools, context and state are skipped without being 
 import base64
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Annotated, Literal, TypeVar, cast
+from typing import Annotated, Literal, TypeVar
 
 import attrs
 import msgspec
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _MAX_ANSWER_BYTES = 256 * 2**10
 _MAX_NEW_MESSAGES = 20
+_INSTRUCTIONS = ("system", "developer")
 _NULL = msgspec.Raw(b"null")
 _Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 _Few = Annotated[list[T], msgspec.Meta(max_length=10_000)]
@@ -66,6 +67,8 @@ class Sent:
     """The person's messages at the end of the client's copy, by the client's ids."""
     replies: Sequence[Reply]
     view: View
+    only_follows: bool = False
+    """A page that has just loaded asks what there is, which must not restart a stopped run."""
 
 
 class _Decision(msgspec.Struct, forbid_unknown_fields=True):  # edited arguments must not pass
@@ -161,7 +164,9 @@ def read_ag_ui(body: bytes) -> Sent:
         for one in request.resume or ()
     ]
     view = AgUiView(request.thread_id, request.run_id)
-    return Sent(request.thread_id, _said(request.messages, _ag_ui_parts), replies, view)
+    said = _said(request.messages, _ag_ui_parts)
+    is_new_page = not replies and all(one.role in _INSTRUCTIONS for one in request.messages)
+    return Sent(request.thread_id, said, replies, view, only_follows=is_new_page)
 
 
 _Parts = Iterable[Text | Image | Document]
@@ -229,6 +234,6 @@ def _value(raw: msgspec.Raw) -> Json:
 
 def _decode(data: bytes | msgspec.Raw, shape: TypeForm[T], expected: str) -> T:
     try:
-        return cast(T, msgspec.json.decode(data, type=shape))
+        return msgspec.json.decode(data, type=shape)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise Refusal(400, f"This is not {expected}: {str(error)[:200]}") from None

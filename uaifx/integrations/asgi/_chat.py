@@ -9,7 +9,7 @@ import attrs
 from uaifx.agents import AnswerReceived, MessageReceived
 from uaifx.encoding import Show, event_json
 from uaifx.encoding._front_ends._requests import Refusal, Sent, read_ag_ui, read_ai_sdk
-from uaifx.encoding._front_ends._view import View, message_id
+from uaifx.encoding._front_ends._view import message_id
 from uaifx.encoding._records import NOTHING_MORE
 from uaifx.llm import JsonObject, Message
 from uaifx.store import Store, StoredJournal
@@ -43,7 +43,7 @@ class ChatRequest:
     """The person's new messages. Pass them to `Request`."""
     answers: tuple[Answer, ...]
     """Their answers to open questions. Pass them to `agent`."""
-    _view: View = attrs.field(repr=False)
+    _sent: Sent = attrs.field(repr=False)
 
 
 async def read_chat(
@@ -135,7 +135,7 @@ async def _new_in(sent: Sent, journal: StoredJournal) -> ChatRequest:
     said = [event for event in stored if isinstance(event, MessageReceived)]
     known = {message_id(event_json(one), at): one.message for at, one in enumerate(said, 1)}
     messages = tuple(message for id, message in sent.said.items() if id not in known)
-    if not (messages or known):
+    if not (messages or known or sent.only_follows):
         raise Refusal(400, "A conversation begins with a message of the user's.")
     if sent.said and not messages:
         (id, repeated), last = [*sent.said.items()][-1], [*known][-1]
@@ -152,4 +152,4 @@ async def _new_in(sent: Sent, journal: StoredJournal) -> ChatRequest:
         answers.append(reply.to(question))
     if messages and any(answer.approved for answer in answers):
         raise Refusal(409, "A new message closes the open questions. Send the answers first.")
-    return ChatRequest(journal, messages, () if messages else tuple(answers), sent.view)
+    return ChatRequest(journal, messages, () if messages else tuple(answers), sent)

@@ -14,8 +14,10 @@ class Outbox:
     """Frames on their way to the client. A read takes all that wait, so a burst is one write."""
 
     def __init__(self, heartbeat: bytes, interval: float, stall_timeout: float) -> None:
-        self.sending = trio.CancelScope()
-        """For the reader's loop. It is cancelled if one chunk takes too long to send."""
+        self.patience = stall_timeout + _LINGER_SECONDS
+        """The seconds that any one send may take."""
+        self.sending = trio.CancelScope(relative_deadline=self.patience)
+        """For the reader's loop. It is cancelled if one send takes too long."""
         self._heartbeat = heartbeat
         self._interval = interval
         self.stall_timeout = stall_timeout
@@ -23,11 +25,6 @@ class Outbox:
         self._closed = False
         self._for_frames = trio.lowlevel.ParkingLot()
         self._for_room = trio.lowlevel.ParkingLot()
-
-    @property
-    def patience(self) -> float:
-        """The seconds that any one send may take."""
-        return self.stall_timeout + _LINGER_SECONDS
 
     @property
     def is_full(self) -> bool:

@@ -71,7 +71,8 @@ class RunResponse(Response, Generic[S]):
     Args:
         run: Any stream.
         env: What to open it with.
-        journal: The journal that `run` was given.
+        journal: The journal that `run` was given. The client gets the journal's events, so
+            operators on `run`, such as `filter`, do not change what it sees.
         reply_to: What `read_chat` gave. It sets `journal` and `format`.
         format: Our records as server-sent events (`"sse"`) or JSON Lines (`"jsonl"`), or the
             protocol of a front end (`"ai-sdk"` or `"ag-ui"`).
@@ -104,7 +105,7 @@ class RunResponse(Response, Generic[S]):
         stall_timeout: float = 60,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        writer = FrontEndWriter(reply_to._view) if reply_to else writer_for(format)
+        writer = FrontEndWriter(reply_to._sent.view) if reply_to else writer_for(format)
         if not (heartbeat > 0 and stall_timeout > 0):
             raise ValueError("heartbeat and stall_timeout must be more than 0 seconds.")
         run.requires.check(env)
@@ -112,6 +113,8 @@ class RunResponse(Response, Generic[S]):
         self._source: OwnRun[S] | Follower
         if isinstance(run, Following):
             self._source = Follower(run.journal, run.after)
+        elif reply_to is not None and reply_to._sent.only_follows:
+            self._source = Follower(reply_to.journal)
         elif journal is not None:
             repeats = reply_to is not None and not (reply_to.messages or reply_to.answers)
             start = functools.partial(journal.store.start, run, env)
@@ -200,6 +203,7 @@ class RunResponse(Response, Generic[S]):
             headers = [plain if one[0] == b"content-type" else one for one in headers]
         with suppress(_Stalled), trio.CancelScope() as connected:
             if status == 204 or last:
+                connected.relative_deadline = self._outbox.patience
                 await deliver("start", status=status, headers=headers)
             else:
                 async with self._open_body() as chunks, open_plain_nursery() as nursery:

@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar, final
 import trio
 
 from uaifx.effect import Context, Effect, Env, Events, Stream, effect
+from uaifx.effect._producer import CAPACITY
 
 from ._crossing import CLOSED, TrioTask, outlast, run_in_trio
 
@@ -168,7 +169,7 @@ class _Opening:
 
 
 class _Relay(Events[A, S]):
-    """A Trio task holds the stream open, and reads one event each time asyncio asks for one."""
+    """A Trio task holds the stream open, and reads on each time asyncio has seen every event."""
 
     def __init__(self, opening: AbstractAsyncContextManager[Events[A, S]]) -> None:
         self._opening = opening
@@ -177,6 +178,8 @@ class _Relay(Events[A, S]):
         self._end: Exception | None = None
         self._readers: list[asyncio.Future[None]] = []
         self._for_demand = trio.lowlevel.ParkingLot()
+        self._loop = asyncio.get_running_loop()
+        self._is_wanted = False
         self._reading = trio.CancelScope()
 
     @property
@@ -188,7 +191,9 @@ class _Relay(Events[A, S]):
         while not self._unread:
             if self._end is not None:
                 raise self._end
-            self._for_demand.unpark()
+            self._is_wanted = True
+            if self._for_demand:
+                self._for_demand.unpark()
             await self.next_change()
         return self._unread.popleft()
 
@@ -208,21 +213,30 @@ class _Relay(Events[A, S]):
 
     async def _read(self, source: Events[A, S]) -> None:
         while self._end is None:
+            self._is_wanted = False
             self._wake_readers()
-            await self._for_demand.park()
+            # A reader that is quick asks again within this step, which spares Trio a sleep: as a
+            # guest it sleeps in a thread, and waking from that costs more than a token.
+            await trio.lowlevel.cancel_shielded_checkpoint()
+            if not self._is_wanted:
+                await self._for_demand.park()
             try:
                 self._unread.append(await source.__anext__())
+                # Events that wait already can cross together without asking the producer for more.
+                while source._has_unread() and len(self._unread) < CAPACITY:
+                    self._unread.append(await source.__anext__())
             except Exception as end:
                 self._end = self._end or end
         self._wake_readers()
         await trio.sleep_forever()
 
     def next_change(self) -> asyncio.Future[None]:
-        self._readers = [reader for reader in self._readers if not reader.done()]
-        self._readers.append(change := asyncio.get_running_loop().create_future())
+        if self._readers:  # most likely of reads that were cancelled
+            self._readers = [reader for reader in self._readers if not reader.done()]
+        self._readers.append(change := self._loop.create_future())
         return change
 
     def _wake_readers(self) -> None:
-        for reader in self._readers:
-            if not reader.done():
+        while self._readers:
+            if not (reader := self._readers.pop()).done():
                 reader.set_result(None)
