@@ -130,10 +130,18 @@ def test_1_a_generator_is_left():
 
 
 def test_1_a_response_is_left_open():
-    async def peeking(ctx: ToolContext[LanguageModel]) -> None:
-        await anext(await service(ctx, LanguageModel).stream(ask("Peek.")).__aenter__())
+    async def peek(model, task_status):
+        async with model.stream(ask("Peek.")) as events:
+            task_status.started(await anext(events))
+            await trio.sleep_forever()
 
-    breaks(1, "left", using(peeking), [REPLIES[0], "Peeked at.", "Done."])
+    async def scenario(trial):
+        async def peeking(ctx: ToolContext[LanguageModel]) -> None:
+            await trial.nursery.start(peek, service(ctx, LanguageModel))
+
+        await trial.run(using(peeking))
+
+    breaks(1, "response was left open", scenario, [REPLIES[0], "Peeked at. " * 200, "Done."])
 
 
 @pytest.mark.parametrize("seed", [0, 4])
@@ -152,7 +160,7 @@ def test_1_a_cancellation_between_entry_and_started_deadlocks(seed):
 
 
 def test_1_a_loop_that_catches_everything_hangs(monkeypatch):
-    monkeypatch.setattr("uaifx.testing._anywhere._tasks.MAX_STEPS", 500)
+    monkeypatch.setattr("uaifx.testing._engine._scheduler.MAX_STEPS", 500)
 
     async def stubborn() -> None:
         while True:

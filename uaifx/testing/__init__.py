@@ -11,13 +11,15 @@ if TYPE_CHECKING:
     from ._faults import Cut, Fault, FaultyTransport, Refuse, Reset, Stall
     from ._recorder import Recorder
     from ._server import ScriptedServer
+    from ._simulation import ScenarioFailed, Simulation, simulate
 else:
-    # These import httpx, which is slow.
+    # These import httpx or Hypothesis, which is slow.
     _LAZY = {
         "._anywhere": ("PromiseBroken", "Report", "Trial", "check_cancel_anywhere"),
         "._faults": ("Cut", "Fault", "FaultyTransport", "Refuse", "Reset", "Stall"),
         "._recorder": ("Recorder",),
         "._server": ("ScriptedServer",),
+        "._simulation": ("ScenarioFailed", "Simulation", "simulate"),
     }
 
     def __getattr__(name: str) -> object:
@@ -38,9 +40,12 @@ __all__ = [
     "Reply",
     "Report",
     "Reset",
+    "ScenarioFailed",
     "ScriptedModel",
     "ScriptedServer",
+    "Simulation",
     "Stall",
     "Trial",
     "check_cancel_anywhere",
+    "simulate",
 ]

@@ -2,10 +2,9 @@
 
 from ._check import Report, check_cancel_anywhere, run_trial, run_upset_trials
 from ._plan import PromiseBroken
-from ._trial import Logs, Trial
+from ._trial import Trial
 
 __all__ = [
-    "Logs",
     "PromiseBroken",
     "Report",
     "Trial",

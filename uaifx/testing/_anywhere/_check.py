@@ -9,8 +9,9 @@ import attrs
 
 from uaifx.effect import Stream
 
+from .._engine._referee import Moment
 from .._scripted import ScriptLine
-from ._plan import UPSETS, LawPlan, Moment, Plan
+from ._plan import UPSETS, LawPlan, Plan
 from ._trial import Scenario, Trial
 
 _REAL_SECONDS = 60.0

@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 
@@ -13,7 +13,6 @@ from uaifx.client import Client
 from uaifx.effect import MissingRequirement, Schedule, Secret
 from uaifx.llm import (
     BaseLanguageModel,
-    Conversation,
     LanguageModel,
     Message,
     ModelError,
@@ -21,16 +20,16 @@ from uaifx.llm import (
     Request,
     TextDelta,
     Turn,
-    TurnComplete,
     assistant,
 )
 from uaifx.wire import find_key
 
 from .._chat_server import delta_chunk, response_for
+from .._engine._askings import Asking, Askings
 from .._faults import Cut, Fault, FaultyTransport, Refuse, Reset, Stall, random_faults
 from .._scripted import Script, ScriptLine
 from .._server import ScriptedServer, serve
-from ._plan import Referee
+from ._plan import PlanReferee
 
 _KEY = "sk-cancel-anywhere-0123456789"
 _MODEL = attrs.evolve(ScriptedServer.model, api_key=Secret(_KEY))
@@ -41,52 +40,33 @@ _SPARE = Turn(assistant("Done."))
 _FILLER = delta_chunk(TextDelta("more "))
 
 
-@attrs.define(eq=False)
-class Asking:
-    """One call of `stream`, with its retries."""
-
-    request: Request
-    scripted: Turn | None = None
-    """The turn that the server last began to send, unless the script cut it short."""
-    events: list[ModelEvent] = attrs.Factory(list)
-    turn: Turn | None = None
-    failed: bool = False
-    after_failures: list["Asking"] = attrs.Factory(list)
-    """Those that had failed when this one began. It may be a retry of one of them."""
-    flood: Iterable[object] = ()
-    """While this lasts, the server has more to say."""
-
-    @property
-    def message(self) -> Message:
-        return Conversation.fold(self.events).message
-
-
 class TrialModel(BaseLanguageModel):
-    def __init__(self, referee: Referee, replies: Sequence[ScriptLine]) -> None:
+    def __init__(
+        self, referee: PlanReferee, askings: Askings, replies: Sequence[ScriptLine]
+    ) -> None:
         self._referee = referee
-        self.askings: list[Asking] = []
-        self.keys = {_KEY}
-        self.source: dict[int, Asking] = {}
-        """Which turn an event came from, by the event's identity."""
+        self._askings = askings
+        askings.keys.add(_KEY)
         self.is_over = False
-        self.server = _Server(referee, Script(replies), self.askings)
-        self.client = Client(transport=self.server, retry=Schedule.fixed(1).take(1))
+        self.client = Client(
+            transport=_Server(referee, Script(replies), askings.all),
+            retry=Schedule.fixed(1).take(1),
+        )
 
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
         if self.is_over:
             raise StaleModel
         if (key := find_key(request.model)) and len(key.reveal()) >= _MIN_KEY_CHARS:
-            self.keys.add(key.reveal())
-        failures = [earlier for earlier in self.askings if earlier.failed]
-        self.askings.append(asking := Asking(request, after_failures=failures))
+            self._askings.keys.add(key.reveal())
+        asking = self._askings.begin(request)
         routed = request.evolve(
             model=_MODEL,
             tools=[tool for tool in request.tools if not tool.provider],
             tool_choice=None,
             reasoning=None,
-            headers={"x-asking": str(len(self.askings) - 1)},
+            headers={"x-asking": str(len(self._askings.all) - 1)},
         )
-        return _Watched(self.client.stream(routed), asking, self)
+        return _Watched(self.client.stream(routed), asking, self._askings)
 
     async def still_works(self, history: Sequence[Message]) -> None:
         request = Request(_MODEL, messages=history, prompt="Still there?")
@@ -94,22 +74,6 @@ class TrialModel(BaseLanguageModel):
             await self.client.generate(request)
         except ModelError as error:
             self._referee.report(1, "The client no longer works.", error)
-
-    def saw(self, asking: Asking, event: ModelEvent) -> None:
-        self.source[id(event)] = asking
-        asking.events.append(event)
-        if not isinstance(event, TurnComplete):
-            return
-        asking.turn = turn = event.turn
-        streamed = "".join(one.text for one in asking.events if isinstance(one, TextDelta))
-        whole = asking.scripted
-        if whole is None or (turn.text, len(turn.tool_calls)) != (
-            whole.text,
-            len(whole.tool_calls),
-        ):
-            self._referee.report(4, f"A cut stream passed as the whole turn {turn.message}.")
-        elif streamed != turn.text:
-            self._referee.report(4, f"The turn {turn.text!r} was delivered as {streamed!r}.")
 
 
 class StaleModel(MissingRequirement):
@@ -129,11 +93,11 @@ class _Watched:
         self,
         block: AbstractAsyncContextManager[AsyncIterable[ModelEvent]],
         asking: Asking,
-        model: TrialModel,
+        askings: Askings,
     ) -> None:
         self._block = block
         self._asking = asking
-        self._model = model
+        self._askings = askings
 
     async def __aenter__(self) -> Self:
         self._events = aiter(await self._block.__aenter__())
@@ -151,18 +115,17 @@ class _Watched:
         except ModelError:
             self._asking.failed = True
             raise
-        self._model.saw(self._asking, event)
+        self._askings.saw(self._asking, event)
         return event
 
 
 class _Server(httpx.AsyncBaseTransport):
-    def __init__(self, referee: Referee, script: Script, askings: Sequence[Asking]) -> None:
+    def __init__(self, referee: PlanReferee, script: Script, askings: Sequence[Asking]) -> None:
         self._referee = referee
         self._script = script
         self._askings = askings
         self._said: list[tuple[Request, Turn]] = []
         self._random = random_faults(referee.plan.seed, _FAULT_RATE * referee.plan.has_mishaps)
-        self.open_responses = 0
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if "x-asking" not in request.headers:
@@ -206,9 +169,10 @@ class _Server(httpx.AsyncBaseTransport):
 
         # A reader that is to stall must get its event before the reply is over.
         pause = 0.001 if self._referee.plan.upset == "stall" else 0
-        served = serve(response, chunks(), self._closed, pause)
-        self.open_responses += 1
-        return served
 
-    def _closed(self) -> None:
-        self.open_responses -= 1
+        def closed() -> None:
+            asking.open_responses -= 1
+
+        served = serve(response, chunks(), closed, pause)
+        asking.open_responses += 1
+        return served

@@ -4,10 +4,11 @@ import random
 from collections import Counter
 from typing import Literal, NamedTuple, TypeAlias
 
+from .._engine._referee import Finding, Moment, Referee
+
 Upset: TypeAlias = Literal[
     "nothing", "cancel", "stop", "raise", "stall", "fail", "reset", "cut", "hang", "429", "401"
 ]
-Moment: TypeAlias = Literal["step", "event", "call", "request"]
 
 UPSETS: dict[Upset, tuple[Moment, str]] = {
     "stop": ("event", "the reader stopped at"),
@@ -20,14 +21,6 @@ UPSETS: dict[Upset, tuple[Moment, str]] = {
     "429": ("request", "the server answered 429 to"),
     "401": ("request", "the server answered 401 to"),
     "cancel": ("step", "the run was cancelled at"),
-}
-PROMISES = {
-    1: "nothing outlives its block",
-    2: "history is always sendable and true",
-    3: "every buffer is bounded",
-    4: "failure never looks like success",
-    5: "errors are plain and clean",
-    6: "requirements are explicit",
 }
 
 
@@ -75,20 +68,15 @@ class PromiseBroken(AssertionError):
         self.replay = replay
 
     def __str__(self) -> str:
-        title = f"Promise {self.promise} is broken ({PROMISES[self.promise]})"
-        return f"{title}: {self.problem}\n{self.replay}"
+        return f"{Finding(self.promise, self.problem)}\n{self.replay}"
 
 
-class Referee:
-    """Counts the moments of a trial, says when its upset is due, and keeps its first finding.
-
-    Findings are kept, not raised, since the code under test would catch them.
-    """
+class PlanReferee(Referee):
+    """Counts the moments of a trial, and says when its upset is due."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.moments: Counter[Moment] = Counter()
-        self.broken: PromiseBroken | None = None
         self._dice = random.Random(plan.seed)
 
     def due(self, moment: Moment) -> Upset | None:
@@ -100,7 +88,6 @@ class Referee:
     def by_chance(self, rate: float) -> bool:
         return self.plan.has_mishaps and self._dice.random() < rate
 
-    def report(self, promise: int, problem: str, cause: BaseException | None = None) -> None:
-        if self.broken is None:
-            self.broken = PromiseBroken(promise, problem, self.plan)
-            self.broken.__cause__ = cause
+    def raise_finding(self) -> None:
+        if (found := self.finding) is not None:
+            raise PromiseBroken(found.promise or 1, found.problem, self.plan) from found.cause

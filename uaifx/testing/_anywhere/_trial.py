@@ -1,30 +1,34 @@
 """One go at a scenario, in a `trio.run` of its own."""
 
-import logging
 import math
-import queue
 import sys
 import threading
 import traceback
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar, cast
 
 import trio
-import trio.testing
+from trio.lowlevel import Task
 
-from uaifx.effect import Env, Stream, open_plain_nursery, service
+from uaifx.effect import Env, Stream
 from uaifx.llm import BaseLanguageModel, LanguageModel
-from uaifx.tools._run._call import REHEARSAL, Rehearsal
+from uaifx.tools import CallRef, LocalTool, Middleware
 
+from .._engine._askings import Askings
+from .._engine._calls import CallWatch
+from .._engine._history import history_of
+from .._engine._logs import Logs
+from .._engine._reading import Reading
+from .._engine._referee import Referee
+from .._engine._scheduler import Scheduler, no_threads
+from .._engine._stage import Stage
 from .._scripted import ScriptLine
-from ._calls import CallWatch
-from ._history import history_of
 from ._model import TrialModel
-from ._plan import Plan, Referee
-from ._private import seeded_schedule
-from ._reading import Reading
-from ._tasks import TaskWatch
+from ._plan import Plan, PlanReferee
+
+_SHOWN_TASKS = 20
+_SHOWN_FRAMES = 4
 
 S = TypeVar("S")
 
@@ -35,6 +39,27 @@ class _NeverOpened(BaseException):
     """Ends a scenario whose run ended before it had a state."""
 
 
+class _AsyncCalls(CallWatch):
+    def __init__(self, referee: Referee, scheduler: Scheduler) -> None:
+        super().__init__(referee)
+        self._scheduler = scheduler
+
+    def around(
+        self,
+        path: tuple[CallRef, ...],
+        code: LocalTool[Any] | Middleware[Any],
+        function: Callable[..., Any],
+    ) -> Callable[..., Any]:
+        if isinstance(code, LocalTool) and not code.is_async:
+            self._scheduler.stop(no_threads(f"The tool {code.name} is sync, so it"))
+            return _never
+        return super().around(path, code, function)
+
+
+async def _never(*args: object, **keywords: object) -> None:
+    await trio.sleep_forever()
+
+
 class Trial:
     """What a scenario is given. It makes its services afresh, and passes its agent to `run`."""
 
@@ -42,18 +67,16 @@ class Trial:
     """For background tasks, such as one that approves calls. They end with the scenario."""
 
     def __init__(self, plan: Plan, replies: Sequence[ScriptLine]) -> None:
-        self._referee = Referee(plan)
-        self._ending: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-        self._tasks = TaskWatch(self._referee, self._ending.put)
-        self._calls = CallWatch(self._referee, self._tasks)
-        self._model = TrialModel(self._referee, replies)
+        self._referee, self._scheduler = PlanReferee(plan), Scheduler(plan.seed)
+        self._calls, askings = _AsyncCalls(self._referee, self._scheduler), Askings(self._referee)
+        self._stage = Stage(self._referee, self._scheduler, askings, self._calls)
+        self._model = TrialModel(self._referee, askings, replies)
         self._logs = Logs()
         self._states: list[object] = []
-        self._is_reading = False
+        self._reading: Reading | None = None
         self.model: BaseLanguageModel = self._model
         """A real `Client` that gets the script's replies, whichever model a request names."""
-        self._rehearsal = Rehearsal(self._calls)
-        self.env: Env[LanguageModel] = self._rehearsal.added_to(self.model.env)
+        self.env: Env[LanguageModel] = self._stage.rehearsal.added_to(self.model.env)
         self.disturbed = plan.disturbs
         """False in the trials in which nothing is made to go wrong."""
 
@@ -70,93 +93,69 @@ class Trial:
         It returns however the run ended. A run that would wait for ever is cancelled `within`
         that many mock seconds. It may fail with a `ModelError`, or with one of `raises`.
         """
-        if self._is_reading:
+        if self._reading is not None:
             raise RuntimeError("A trial reads one run at a time. To have several, merge them.")
-        env = self.env if env is None else self._rehearsal.added_to(env)
-        block = stream.open(env)
-        self._calls.start_run(service(env, cast(Any, key)) for key in stream.requires)
-        reading, error = Reading(self._referee, self._model, self._calls), None
-        self._is_reading = True
-        with trio.move_on_after(within) as scope, self._tasks.watching(scope):
-            try:
-                async with block as events:
-                    await reading.read(events, scope)
-            except AssertionError:
-                raise  # from the script, or from the test's own code
-            except Exception as raised:
-                error = raised
-            finally:
-                self._is_reading = False
+        reading = self._reading = self._stage.reading(within)
+        try:
+            self._cancel_if_due()
+            await reading.read(stream, self.env if env is None else env)
+        finally:
+            self._reading = None
         if self._calls.failed_assertions:
             raise self._calls.failed_assertions[0]
-        for promise, problem in reading.judge(error, scope, raises, self._logs.lines):
-            self._referee.report(promise, problem, error)
+        reading.judge(raises, self._logs.lines)
         self._states.append(state := reading.events and reading.events.state)
-        if self._referee.broken is None:
+        if self._referee.finding is None:
             await self._model.still_works(history_of(state))
-        if self._referee.broken is not None:
-            raise self._referee.broken
+        self._referee.raise_finding()
         if reading.events is None:
             raise _NeverOpened
         return cast(S, state)
 
+    def _cancel_if_due(self, stepped: Task | None = None) -> None:
+        if self._reading is not None and self._referee.due("step"):
+            self._reading.cancel()
+
+    def _on_hang(self, why: str) -> None:
+        stacks = "".join(map(_stack, [*self._scheduler.tasks][-_SHOWN_TASKS:]))
+        self._referee.report(1, f"The run hangs. {why}{stacks}")
+
     def _perform(self, scenario: Scenario, timeout: float) -> None:
-        """In a thread, which is the only thing that can be left behind when Trio's tasks hang."""
-        plan = self._referee.plan
-        thread = threading.Thread(target=self._in_thread, args=[scenario], daemon=True)
-        with seeded_schedule(plan.seed), self._logs.listening():
-            thread.start()
+        """In a thread, so that a tool which blocks it cannot keep the check from reporting that."""
+
+        async def main(nursery: trio.Nursery) -> None:
+            self.nursery = nursery
+            async with self._model.client:
+                with suppress(_NeverOpened):
+                    await scenario(self)
+
+        def perform() -> None:
             try:
-                error = self._ending.get(timeout=timeout)
-            except queue.Empty:
-                stack = traceback.format_stack(sys._current_frames().get(thread.ident or 0), 4)
-                problem = f"The run hangs. After {timeout:g} s of real time it is at\n"
-                self._referee.report(1, problem + "".join(stack).rstrip())
+                self._stage.perform(main)
+            except BaseException as error:
+                self._scheduler.error = error
+
+        self._scheduler.after_step, self._scheduler.on_hang = self._cancel_if_due, self._on_hang
+        thread = threading.Thread(target=perform, daemon=True)
+        with self._logs.listening():
+            thread.start()
+            thread.join(timeout)
+        if thread.is_alive():
+            stack = traceback.format_stack(sys._current_frames().get(thread.ident or 0), 4)
+            problem = f"The run hangs. After {timeout:g} s of real time it is at\n"
+            self._referee.report(1, problem + "".join(stack).rstrip())
         self._model.is_over = True
-        if self._referee.broken is not None:
-            raise self._referee.broken
-        if error is not None:
-            error.add_note(str(plan))
+        self._referee.raise_finding()
+        if (error := self._scheduler.error) is not None:
+            error.add_note(str(self._referee.plan))
             raise error
 
-    def _in_thread(self, scenario: Scenario) -> None:
-        clock = trio.testing.MockClock(autojump_threshold=0)
-        try:
-            trio.run(self._main, scenario, clock=clock, instruments=[self._tasks])
-        except BaseException as error:
-            self._ending.put(error)
-        else:
-            self._ending.put(None)
 
-    async def _main(self, scenario: Scenario) -> None:
-        REHEARSAL.set(self._rehearsal)
-        trio.lowlevel.spawn_system_task(self._tasks.keep_time, name="<timekeeper>")
-        async with self._model.client, open_plain_nursery() as self.nursery:
-            with suppress(_NeverOpened):
-                await scenario(self)
-            self.nursery.cancel_scope.cancel()
-
-
-class Logs(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.lines: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.lines.append(self.format(record))
-
-    @contextmanager
-    def listening(self) -> Iterator[None]:
-        """uaifx's records come here alone: thousands of injected failures would bury a report."""
-        root, ours = logging.getLogger(), logging.getLogger("uaifx")
-        level, ours.propagate, propagated = ours.level, False, ours.propagate
-        ours.setLevel(logging.DEBUG)
-        for logger in (root, ours):
-            logger.addHandler(self)
-        try:
-            yield
-        finally:
-            for logger in (root, ours):
-                logger.removeHandler(self)
-            ours.setLevel(level)
-            ours.propagate = propagated
+def _stack(task: Task) -> str:
+    frames = [
+        (frame, line)
+        for frame, line in task.iter_await_frames()
+        if not frame.f_globals.get("__name__", "").startswith(("trio.", "contextlib"))
+    ]
+    lines = traceback.StackSummary.extract(iter(frames[-_SHOWN_FRAMES:])).format()
+    return f"\nThe task {task.name} is at\n{''.join(lines).rstrip()}"

@@ -14,7 +14,8 @@ from uaifx.effect import Env
 from uaifx.llm import Failure, JsonObject, Ok, ToolCall, ToolResult
 from uaifx.tools import LocalTool, Middleware, Question, Tool, ToolContext, ToolFailure, Toolkit
 
-from .._anywhere import Logs, Trial, run_trial, run_upset_trials
+from .._anywhere import Trial, run_trial, run_upset_trials
+from .._engine._logs import Logs
 from ..strategies import invalid_arguments, valid_arguments
 from ._law import LawBroken, for_all
 

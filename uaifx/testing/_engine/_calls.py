@@ -4,29 +4,29 @@ import contextvars
 import functools
 import traceback
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 import trio
+from trio.lowlevel import Task
 
 from uaifx.effect import MissingRequirement
 from uaifx.effect._nursery import leaves
 from uaifx.llm import Failure, ToolCall
 from uaifx.tools import CallObserver, CallRef, LocalTool, Middleware, Next, ToolContext
 
-from ._plan import Referee
-from ._tasks import TaskWatch, no_threads
+from ._referee import InjectedFailure, Referee
+from ._trio_hooks import about_to_raise
+
+REASON = "uaifx.testing"
+"""What the engine cancels a run with."""
 
 _FAILURE_RATE = 0.15
 # These may hold a cancellation back while they clean up. Trio raises it again afterwards.
 _MAY_PUT_OFF = ("trio.", "uaifx.effect.")
 
 _Handler: TypeAlias = Callable[..., Awaitable[Any]]
-
-
-class InjectedFailure(Exception):
-    """What the check raises in place of a tool's handler, or in the reader."""
 
 
 @attrs.define
@@ -40,33 +40,46 @@ class Facts:
     """The kinds of `Failure` that its handler returned."""
 
 
+@attrs.define(eq=False)
+class RunCalls:
+    """What the calls of one run did."""
+
+    services: Sequence[object] = ()
+    current_turn: Callable[[], int] = lambda: 0
+    facts: dict[tuple[int, str], Facts] = attrs.Factory(lambda: defaultdict(Facts))
+    """By turn and call id, since a model may use an id again."""
+    handled: list[ToolCall] = attrs.Factory(list)
+    """At any depth."""
+    running: list[ToolContext[Any]] = attrs.Factory(list)
+    generators: list[Any] = attrs.Factory(list)
+    """The async generators that were started."""
+
+
+CALLS = contextvars.ContextVar[RunCalls | None]("uaifx.testing.calls", default=None)
+"""Those of the run that a task belongs to."""
+
+
 class CallWatch(CallObserver):
-    def __init__(self, referee: Referee, tasks: TaskWatch) -> None:
+    def __init__(self, referee: Referee) -> None:
         self._referee = referee
-        self._tasks = tasks
-        self.running: list[ToolContext[Any]] = []
+        self._cancellations: dict[Task, list[trio.Cancelled]] = defaultdict(list)
+        """Those of ours that each task was woken with."""
         self.failed_assertions: list[AssertionError] = []
         """The executor would turn them into results, and the test would pass."""
-        self.start_run(())
 
-    def start_run(self, services: Iterable[object]) -> None:
-        self._services = {id(one) for one in services if not isinstance(one, int | str | None)}
-        self.current_turn: Callable[[], int] = lambda: 0
-        self.facts: dict[tuple[int, str], Facts] = defaultdict(Facts)
-        """By turn and call id, since a model may use an id again."""
-        self.handled: list[ToolCall] = []
-        """At any depth."""
+    def before_step(self, task: Task) -> None:
+        error = about_to_raise(task)
+        if isinstance(error, trio.Cancelled) and error.reason == REASON:
+            self._cancellations[task].append(error)
 
     def around(
         self, path: tuple[CallRef, ...], code: LocalTool[Any] | Middleware[Any], function: _Handler
     ) -> _Handler:
         """The facts come from the code that runs, so they do not depend on what a call reports."""
-        call = path[-1].call
-        facts = self.facts[self.current_turn(), call.id] if len(path) == 1 else Facts()
+        call, run = path[-1].call, CALLS.get() or RunCalls()
+        facts = run.facts[run.current_turn(), call.id] if len(path) == 1 else Facts()
         if isinstance(code, Middleware):
             return functools.partial(self._run_middleware, facts, code, function)
-        if not code.is_async:
-            self._tasks.abandon(no_threads(f"The tool {code.name} is sync, so it"))
         return functools.partial(self._run_handler, facts, call, code, function)
 
     async def _run_handler(
@@ -80,7 +93,7 @@ class CallWatch(CallObserver):
         **keywords: Any,
     ) -> object:
         facts.began = True
-        self.handled.append(call)
+        (CALLS.get() or RunCalls()).handled.append(call)
         if self._referee.due("call") or self._referee.by_chance(_FAILURE_RATE):
             raise InjectedFailure(f"The check made {tool.name} fail.")
         ctx = args[0] if tool.takes_context else None
@@ -103,10 +116,11 @@ class CallWatch(CallObserver):
         return await self._watch(layer.name, ctx, function(ctx, call, next))
 
     async def _watch(self, name: str, ctx: ToolContext[Any] | None, work: Awaitable[Any]) -> Any:
-        cancellations = self._tasks.cancellations[trio.lowlevel.current_task()]
+        run = CALLS.get() or RunCalls()
+        cancellations = self._cancellations[trio.lowlevel.current_task()]
         earlier, contexts = len(cancellations), [] if ctx is None else [ctx]
-        self.running += contexts
-        self._check_context_variables(name)
+        run.running += contexts
+        self._check_context_variables(name, run.services)
         try:
             value = await work
         except MissingRequirement as error:
@@ -114,10 +128,13 @@ class CallWatch(CallObserver):
             raise
         except Exception as error:
             self.failed_assertions += [e for e in leaves(error) if isinstance(e, AssertionError)]
-            self._check_uncaught(cancellations[earlier:], f"{name} raised {error!r} in place of")
+            if not isinstance(error, InjectedFailure):  # clean-up cannot help that
+                self._check_uncaught(
+                    cancellations[earlier:], f"{name} raised {error!r} in place of"
+                )
             raise
         finally:
-            self.running = [other for other in self.running if other is not ctx]
+            run.running = [other for other in run.running if other is not ctx]
         self._check_uncaught(cancellations[earlier:], f"{name} swallowed")
         return value
 
@@ -129,8 +146,8 @@ class CallWatch(CallObserver):
                     place = f"{frame.f_code.co_filename}:{line}"
                     self._referee.report(5, f"{deed} trio.Cancelled, at {place}.")
 
-    def _check_context_variables(self, name: str) -> None:
+    def _check_context_variables(self, name: str, services: Sequence[object]) -> None:
         for variable, value in contextvars.copy_context().items():
-            if id(value) in self._services:
+            if any(value is one for one in services):
                 problem = f"The context variable {variable.name} carries a service to {name}."
                 self._referee.report(6, problem)

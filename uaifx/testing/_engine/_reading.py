@@ -7,16 +7,17 @@ from typing import Any
 import trio
 
 from uaifx.agents import AgentEvent
-from uaifx.effect import Events, MissingRequirement
+from uaifx.effect import Env, Events, MissingRequirement, Stream
 from uaifx.effect._nursery import leaves
 from uaifx.llm import Message, ModelError, ToolCallDelta, ToolResult, TurnReset
 from uaifx.tools import ToolContext, ToolOutput, ToolProgress
+from uaifx.tools._run._call import Rehearsal
 
-from ._calls import CallWatch, InjectedFailure
+from ._askings import Asking, Askings
+from ._calls import CALLS, REASON, RunCalls
 from ._history import Findings, count_turns, history_of, judge_history, judge_reruns, results_in
-from ._model import Asking, TrialModel
-from ._plan import Referee
-from ._tasks import REASON
+from ._referee import InjectedFailure, Referee
+from ._scheduler import Scheduler, is_users
 
 MAX_RUN_AHEAD = 1000
 _STALL_SECONDS = 60
@@ -24,22 +25,58 @@ _PAUSE_RATE = 0.2
 
 
 class Reading:
-    def __init__(self, referee: Referee, model: TrialModel, calls: CallWatch) -> None:
+    def __init__(
+        self,
+        referee: Referee,
+        scheduler: Scheduler,
+        askings: Askings,
+        rehearsal: Rehearsal,
+        within: float,
+    ) -> None:
         self._referee = referee
-        self._model = model
-        self._calls = calls
-        self._first_asking = len(model.askings)
+        self._scheduler = scheduler
+        self._askings = askings
+        self._rehearsal = rehearsal
+        self._first_asking = len(askings.all)
         self._before: Sequence[Message] = ()
         self._seen: list[object] = []
-        self._announced: list[tuple[int, ToolResult]] = []
         self._hearing: Asking | None = None
         self._raised: InjectedFailure | None = None
         self._reached_end = self._left = False
+        self.scope = trio.move_on_after(within)
+        self.calls = RunCalls()
+        self.announced: list[tuple[int, ToolResult]] = []
         self.events: Events[Any, Any] | None = None
+        """None if the run ended before it was open."""
+        self.error: Exception | None = None
 
-    async def read(self, events: Events[Any, Any], scope: trio.CancelScope) -> None:
+    def cancel(self) -> None:
+        self.scope.cancel(REASON)
+
+    async def read(self, stream: Stream[Any, Any, Any], env: Env[Any]) -> None:
+        """Returns however the run ends. Call `judge` next."""
+        block = stream.open(self._rehearsal.added_to(env))
+        services = env._select(stream.requires).values()
+        self.calls.services = [one for one in services if not isinstance(one, int | str | None)]
+        token = CALLS.set(self.calls)
+        with self.scope:
+            try:
+                async with block as events:
+                    await self._read(events)
+            except AssertionError:
+                raise  # from the script, or from the test's own code
+            except Exception as raised:
+                self.error = raised
+            finally:
+                CALLS.reset(token)
+
+    def judge(self, expected: tuple[type[Exception], ...], logs: Sequence[str] = ()) -> None:
+        for promise, problem in self._findings(expected, logs):
+            self._referee.report(promise, problem, self.error)
+
+    async def _read(self, events: Events[Any, Any]) -> None:
         self.events, self._before = events, history_of(events.state)
-        self._calls.current_turn = lambda: count_turns(history_of(events.state))
+        self.calls.current_turn = lambda: count_turns(history_of(events.state))
         async for event in events:
             self._hear(event, history_of(events.state))
             match self._referee.due("event"):
@@ -51,44 +88,53 @@ class Reading:
                     raise self._raised
                 case "stall":
                     await self._stall(event)
-                    scope.cancel(REASON)
+                    self.cancel()
                     await trio.lowlevel.checkpoint()
             if self._referee.by_chance(_PAUSE_RATE):
                 await trio.sleep(0.1)
         self._reached_end = True
 
-    def judge(
-        self,
-        error: Exception | None,
-        scope: trio.CancelScope,
-        expected: tuple[type[Exception], ...],
-        logs: Sequence[str],
-    ) -> Findings:
-        state = self.events and self.events.state
-        history, askings = history_of(state), self._model.askings[self._first_asking :]
-        if self._model.server.open_responses:
-            yield 1, "A response was left open."
+    def _findings(self, expected: tuple[type[Exception], ...], logs: Sequence[str]) -> Findings:
+        state, error, scope = self.events and self.events.state, self.error, self.scope
+        history, askings = history_of(state), self._askings.all[self._first_asking :]
+        yield from self._judge_leftovers(askings)
         yield from self._judge_error(error, expected)
         yield from self._judge_ending(state, error, scope)
-        yield from judge_history(self._before, history, self._calls.facts, askings)
-        yield from judge_reruns(self._before, self._calls.facts, history)
+        yield from judge_history(self._before, history, self.calls.facts, askings)
+        yield from judge_reruns(self._before, self.calls.facts, history)
         yield from self._judge_announcements(history)
         yield from self._judge_calls(askings)
+        if not self._askings.keys:
+            return
         told = "".join(traceback.format_exception(error)) if error else ""
         places = {"An error": told, "A log": logs, "An event": self._seen, "The history": history}
         for place, shown in places.items():
-            if any(map(repr(shown).__contains__, self._model.keys)):
+            if any(map(repr(shown).__contains__, self._askings.keys)):
                 yield 5, f"{place} shows the API key."
+
+    def _judge_leftovers(self, askings: Sequence[Asking]) -> Findings:
+        if any(asking.open_responses for asking in askings if asking.run is self.calls):
+            yield 1, "A response was left open."
+        for task in self._scheduler.tasks:
+            frame = task.coro.cr_frame
+            allowed = self._referee.tools_may_leave_tasks and frame and is_users(frame)
+            if task.context.get(CALLS) is self.calls and not allowed:
+                yield 1, f"The task {task.name} is still running."
+        for generator in self.calls.generators:
+            if generator.ag_frame and not (
+                self._referee.tools_may_leave_tasks and is_users(generator.ag_frame)
+            ):
+                yield 1, f"The async generator {generator.__qualname__} was left suspended."
 
     def _hear(self, event: object, history: Sequence[Message]) -> None:
         self._seen.append(event)
         if isinstance(event, ToolOutput) and history:
-            self._announced.append((count_turns(history), result := event.result))
+            self.announced.append((count_turns(history), result := event.result))
             if result not in results_in(history):
                 self._referee.report(2, f"{result} was announced before it was recorded.")
         if isinstance(event, TurnReset):
             self._hearing = None
-        elif source := self._model.source.get(id(event)):
+        elif source := self._askings.source.get(id(event)):
             if self._hearing is not None and _retries(source, self._hearing):
                 problem = "A turn failed after its output began, and another took its place"
                 self._referee.report(4, f"{problem} with no TurnReset.")
@@ -99,7 +145,7 @@ class Reading:
         call_id = None
         while isinstance(event, ToolProgress):
             call_id, event = event.call_id, event.event
-        running = self._calls.running
+        running = self.calls.running
         limit = MAX_RUN_AHEAD + sum(ctx.tool.emit_buffer for ctx in running)
 
         def flood(who: str) -> Iterator[int]:
@@ -110,7 +156,7 @@ class Reading:
             for _ in flood(f"The tool {ctx.call.name}"):
                 await ctx.emit(event)
 
-        if source := self._model.source.get(id(event)):
+        if source := self._askings.source.get(id(event)):
             source.flood = flood("The model")
         elif not isinstance(event, AgentEvent):
             for ctx in [ctx for ctx in running if ctx.call.id == call_id][-1:]:
@@ -150,7 +196,7 @@ class Reading:
         recorded, calls = results_in(history), set()
         # A loop may compact its history, and drop a call together with its result.
         made = {call.id for message in history for call in message.tool_calls}
-        for turn, result in self._announced:
+        for turn, result in self.announced:
             if result not in recorded and result.call_id in made:
                 yield 2, f"{result} was announced, but is not in the history."
             if (turn, result.call_id) in calls:
@@ -158,13 +204,14 @@ class Reading:
             calls.add((turn, result.call_id))
 
     def _judge_calls(self, askings: Sequence[Asking]) -> Findings:
-        whole = [*self._before, *(one.turn.message for one in self._model.askings if one.turn)]
+        whole = [*self._before, *(one.turn.message for one in self._askings.all if one.turn)]
         allowed = {call.id for message in whole for call in message.tool_calls}
         heard = {e.id for one in askings for e in one.events if isinstance(e, ToolCallDelta)}
-        for call in self._calls.handled:
+        for call in self.calls.handled:
             if call.id in heard - allowed:
                 yield 4, f"The call {call.id} of {call.name} ran, though its turn never finished."
 
 
 def _retries(asking: Asking, earlier: Asking) -> bool:
-    return earlier in asking.after_failures and earlier.request.messages == asking.request.messages
+    again = earlier in asking.after_failures and earlier.task is asking.task
+    return again and earlier.request.messages == asking.request.messages

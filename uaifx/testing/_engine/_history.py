@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 from uaifx.llm import Failure, Message, StorageError, ToolResult, dump_history, load_history
 
+from ._askings import Asking
 from ._calls import Facts
-from ._model import Asking
 
 Findings: TypeAlias = Iterator[tuple[int, str]]
 """Each is the number of a promise, and how it was broken."""
@@ -56,13 +56,13 @@ def judge_history(
 def judge_reruns(
     before: Sequence[Message], facts: Mapping[tuple[int, str], Facts], history: Sequence[Message]
 ) -> Findings:
-    """A run that resumes may change only the pending results of its last turn."""
+    """A run that resumes may change only the results of its last turn that were not final."""
     for result in results_in(before[-1:]):
         known = facts.get((count_turns(before), result.call_id), Facts())
         if _kind(result) == "pending":
             if known.began and result in results_in(history) and "pending" not in known.failures:
                 yield 2, f"The call {result.call_id} ran, but its result is still pending."
-        elif known.began:
+        elif known.began and _kind(result) not in ("interrupted", "cancelled"):
             yield 2, f"The call {result.call_id} had its result, and ran again."
 
 
