@@ -36,7 +36,7 @@ from uaifx import (
     tool,
     tool_call,
 )
-from uaifx.agents import AnswerReceived, MessageReceived, StaleAnswer, Transcript
+from uaifx.agents import AnswerReceived, MessageReceived, StaleAnswer, ToolStarted, Transcript
 from uaifx.store import open_store
 from uaifx.testing import ScriptedModel
 
@@ -107,6 +107,8 @@ def fact_of(event):
             return "turn", " ".join([turn.text, *(call.id for call in turn.tool_calls)])
         case ToolOutput(result):
             return "result", f"{result.call_id} {kind_of(result)}"
+        case ToolStarted(call_id):
+            return "result", f"{call_id} started"
         case AnswerReceived(answer):
             return "answer", answer.question_id
     return None
@@ -179,11 +181,13 @@ async def faults_of(journal, ledger):
 
     transcript = Transcript()
     events = [event for entry in await journal.entries() for event in transcript.read(entry.data)]
-    facts = set(map(fact_of, events))
+    events += [event for entry in transcript.closing() for event in transcript.read(entry)]
+    facts = [fact for event in events if (fact := fact_of(event))]
     faults += [f"lost: {fact}" for fact in ledger.facts("told") if fact not in facts]
+    last_heard = dict(what.split() for kind, what in facts if kind == "result")
     for id in effects:
-        if {("result", f"{id} cancelled"), ("result", f"{id} denied")} & facts:
-            faults.append(f"effect denied: {id}, to followers")
+        if last_heard.get(id) not in ("started", "ok", "interrupted"):
+            faults.append(f"effect denied: {id} is {last_heard.get(id)} to followers")
     return faults
 
 
@@ -230,6 +234,8 @@ class Trials:
 
     def run(self, kills):
         """The first faults that are found."""
+        # One whole run in this process, so that its forks have nothing left to import.
+        trio.run(self._live, {"warm": Ledger(self.folder / "warm")})
         while self.counts["kills"] < kills:
             ids = [f"{self.random.getrandbits(40):x}" for _ in range(2)]
             ledgers = {id: Ledger(self.folder / id) for id in ids}

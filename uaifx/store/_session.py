@@ -173,6 +173,7 @@ class Session:
     def _renewal_is_due(self) -> bool:
         return not 0 <= time.time() - self._renewed < _RENEW_AFTER
 
+    @trio.lowlevel.enable_ki_protection
     async def _keep_holdings(self) -> NoReturn:
         """From the event loop, so that a process whose loop hangs loses its lease."""
         while True:
@@ -192,6 +193,7 @@ class Session:
         found = connection.select("claim", "uaifx_stops WHERE process = ?", [self.process])
         return [claim for [claim] in found]
 
+    @trio.lowlevel.enable_ki_protection
     async def _call_when_due(self) -> NoReturn:
         while True:
             if not self._later:
@@ -202,6 +204,7 @@ class Session:
                 del self._later[function]
                 function()
 
+    @trio.lowlevel.enable_ki_protection
     async def _serve(self, scope: trio.CancelScope) -> None:
         with scope:
             async with open_plain_nursery() as nursery:

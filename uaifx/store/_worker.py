@@ -124,6 +124,7 @@ class Worker:
             if ticket.error is None:
                 self._thread.join()  # it has nothing left to do
 
+    @trio.lowlevel.enable_ki_protection
     async def watch(self) -> NoReturn:
         """Give up on work that is overdue. This must run for as long as the worker is used."""
         while True:
@@ -233,6 +234,7 @@ class Batcher(Generic[Item, T]):
             self._idle.unpark()
         return ticket
 
+    @trio.lowlevel.enable_ki_protection
     async def serve(self) -> NoReturn:
         """A task starts each batch, so that those who submit in the same tick share it."""
         try:

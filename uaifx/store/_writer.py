@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -105,6 +105,7 @@ class Writer:
         is_followed = self.head.id in self._session.watchers
         self._session.call_within(0 if is_followed else _DELAY, self._send)
 
+    @trio.lowlevel.enable_ki_protection
     def _send(self) -> None:
         self._collect()
         if not (self._is_submitted or self._failure):
@@ -120,9 +121,9 @@ class Writer:
                 if item.settles and self._shown_bytes:
                     settled, self._shown_bytes = self._size, 0
                 row = Row(self._size, item.time, item.body, True)
-            elif self._shown_bytes < _MAX_SHOWN_BYTES:
-                row = Row(self._size, now(), _dump_shown(item), False)
-                self._shown_bytes += len(row.body)
+            elif self._shown_bytes < _MAX_SHOWN_BYTES and (body := _dump_shown(item)):
+                row = Row(self._size, now(), body, False)
+                self._shown_bytes += len(body)
             else:
                 continue
             rows.append(row)
@@ -209,7 +210,12 @@ def _dump_shown(events: Sequence[Any]) -> bytes:
         else:
             kind, index = text_of
             joined.append(kind("".join(event.text for event in group), index))
-    return b"\n".join(dump_event(event, value_json) for event in joined)
+    lines = []
+    for event in joined:
+        # Progress is any value of a tool's, and this runs in the task that all runs commit through.
+        with suppress(Exception):
+            lines.append(dump_event(event, value_json))
+    return b"\n".join(lines)
 
 
 def _text_of(event: object) -> tuple[type, int] | None:
