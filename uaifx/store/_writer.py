@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import trio
@@ -38,6 +37,40 @@ class _Entry(NamedTuple):
     settles: bool
 
 
+class _Text(NamedTuple):
+    kind: type[TextDelta | ReasoningDelta]
+    part: int
+    pieces: list[str]
+
+
+class _Shown:
+    """Events in a row. Pieces of one text are joined, which is cheaper to keep and to follow."""
+
+    __slots__ = ("_events",)
+
+    def __init__(self) -> None:
+        self._events: list[Any] = []
+
+    def add(self, event: object) -> None:
+        if not isinstance(event, (TextDelta, ReasoningDelta)):
+            self._events.append(event)
+            return
+        last = self._events[-1] if self._events else None
+        if type(last) is _Text and last.kind is type(event) and last.part == event.index:
+            last.pieces.append(event.text)
+        else:
+            self._events.append(_Text(type(event), event.index, [event.text]))
+
+    def dump(self) -> bytes:
+        lines = []
+        for one in self._events:
+            event = one.kind("".join(one.pieces), one.part) if type(one) is _Text else one
+            # Progress is any value of a tool's, and all runs commit through the task that is here.
+            with suppress(Exception):
+                lines.append(dump_event(event, value_json))
+        return b"\n".join(lines)
+
+
 class Writer:
     """Its queue becomes a `Write` only when a transaction begins, so that one has all of it."""
 
@@ -48,7 +81,7 @@ class Writer:
         self._session = session
         self._claim = claim
         self._size = head.size
-        self._queue: list[_Entry | list[Any]] = []
+        self._queue: list[_Entry | _Shown] = []
         self._shown_events = 0
         self._shown_bytes = 0
         self._tickets: deque[Ticket[Committed]] = deque()
@@ -72,10 +105,9 @@ class Writer:
         self._shown_events += 1
         if not self._queue:
             self._send_soon()
-        elif isinstance(shown := self._queue[-1], list):
-            shown.append(event)
-            return
-        self._queue.append([event])
+        if not (self._queue and isinstance(shown := self._queue[-1], _Shown)):
+            self._queue.append(shown := _Shown())
+        shown.add(event)
 
     async def commit(self) -> None:
         if self._queue:
@@ -121,7 +153,7 @@ class Writer:
                 if item.settles and self._shown_bytes:
                     settled, self._shown_bytes = self._size, 0
                 row = Row(self._size, item.time, item.body, True)
-            elif self._shown_bytes < _MAX_SHOWN_BYTES and (body := _dump_shown(item)):
+            elif self._shown_bytes < _MAX_SHOWN_BYTES and (body := item.dump()):
                 row = Row(self._size, now(), body, False)
                 self._shown_bytes += len(body)
             else:
@@ -199,24 +231,3 @@ async def read_transcript(entries: Sequence[bytes]) -> Transcript:
         if count % 100 == 0:
             await trio.lowlevel.checkpoint()
     return transcript
-
-
-def _dump_shown(events: Sequence[Any]) -> bytes:
-    """Pieces of one text are joined, which makes them cheaper to store and to follow."""
-    joined: list[Any] = []
-    for text_of, group in groupby(events, _text_of):
-        if text_of is None:
-            joined += group
-        else:
-            kind, index = text_of
-            joined.append(kind("".join(event.text for event in group), index))
-    lines = []
-    for event in joined:
-        # Progress is any value of a tool's, and this runs in the task that all runs commit through.
-        with suppress(Exception):
-            lines.append(dump_event(event, value_json))
-    return b"\n".join(lines)
-
-
-def _text_of(event: object) -> tuple[type, int] | None:
-    return (type(event), event.index) if isinstance(event, TextDelta | ReasoningDelta) else None
