@@ -140,3 +140,24 @@ async def test_a_refusal_does_not_hold_back_the_backup(autojump_clock):
     limited = Throttle(requests=9).wrap(ScriptedModel(RateLimitError("", retry_after=20), "ok"))
     await Fallback(limited, model("vllm:backup")).generate(ask())
     assert trio.current_time() == 0
+
+
+async def test_a_burst_leaves_time_for_the_one_before_it_to_have_arrived(autojump_clock):
+    assert await times(Throttle(requests=10), says("ok"), requests=11) == [*[0] * 10, 61]
+
+
+@pytest.mark.parametrize(("refusals", "together"), [(0, 5), (1, 1)])
+async def test_all_of_max_tokens_is_reserved_once_the_server_seems_to_count_it(
+    autojump_clock, refusals, together
+):
+    answer = [1, *says("ok")]
+    server = MemoryServer(*[answer] * 20, *[refusal(429, {})] * refusals, answer)
+    request = server.request(max_tokens=6000)
+    async with Client(transport=server) as client, trio.open_nursery() as nursery:
+        limited = Throttle(tokens=10_000).wrap(client)
+        for _ in range(21):
+            await limited.generate(request)
+        await trio.sleep_until(1000)
+        for _ in range(5):
+            nursery.start_soon(limited.generate, request)
+    assert sum(got.time == 1000 for got in server.received) == together

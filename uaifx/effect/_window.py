@@ -17,14 +17,14 @@ class Use:
 class RateWindow:
     """At most `limit` in any `per` seconds. More than that at once goes when nothing else does."""
 
-    __slots__ = ("_per", "_queue", "_total", "_uses", "limit")
+    __slots__ = ("_per", "_queue", "_uses", "limit", "total")
 
     def __init__(self, limit: int, per: float) -> None:
         self.limit = limit
         self._per = per
         self._queue = trio.StrictFIFOLock()
         self._uses: deque[Use] = deque()
-        self._total = 0
+        self.total = 0
 
     async def wait(self) -> None:
         """Take one, first come first served. A checkpoint; if it is cancelled, none was taken."""
@@ -39,20 +39,20 @@ class RateWindow:
         # A use in the future is on the clock of an earlier `trio.run`.
         while uses and not (uses[0].amount and uses[0].at <= now < uses[0].at + self._per):
             self.lower(uses.popleft(), 0)
-        if uses and self._total + amount > self.limit:
+        if uses and self.total + amount > self.limit:
             return uses[0].at + self._per
         return -math.inf
 
     def take(self, amount: int) -> Use:
         self._uses.append(use := Use(trio.current_time(), amount))
-        self._total += amount
+        self.total += amount
         return use
 
     def lower(self, use: Use, amount: int) -> None:
         """Count `use` as no more than `amount`."""
         returned = max(0, use.amount - amount)
         use.amount -= returned
-        self._total -= returned
+        self.total -= returned
 
     @property
     def idle(self) -> bool:

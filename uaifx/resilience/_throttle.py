@@ -17,7 +17,9 @@ from uaifx.wire._retrying import Brakes
 from ._wrapper import Wrapper, checked_model
 
 _FIRST_GUESS_OF_OUTPUT = 4096
-_MARGIN_ON_OUTPUT = 1.5
+_MARGIN_ON_OUTPUT = 1.25
+_BURST = 10
+_TURNS_OF_DISTRUST = 1000
 _TURNS_REMEMBERED = 16
 
 
@@ -108,7 +110,10 @@ class _Rates:
     def __init__(self, requests: int | None, tokens: int | None, per: float) -> None:
         self.brakes = Brakes()
         self._queue = trio.StrictFIFOLock()
-        self._requests = RateWindow(requests, per) if requests else None
+        # The server counts a request when it arrives. Without some leeway, a burst that travels
+        # faster than the one before it would be refused.
+        leeway = min(1.0, per / 20) if (requests or 0) >= _BURST else 0.0
+        self._requests = RateWindow(requests, per + leeway) if requests else None
         self._tokens = RateWindow(tokens, per) if tokens else None
         self._forecast = _Forecast(tokens or 0)
         self._sleep = trio.CancelScope()
@@ -135,6 +140,7 @@ class _Rates:
     def _take(self, request: Request, estimate: int, tokens: int) -> Settle:
         wanted = (self._requests, 1), (self._tokens, tokens)
         uses = [(window, window.take(amount)) for window, amount in wanted if window]
+        had_room = self._tokens and self._tokens.total < 0.9 * self._tokens.limit
 
         def settle(bill: Bill | None) -> None:
             for window, use in uses:
@@ -146,6 +152,8 @@ class _Rates:
                         window.take(bill.tokens - tokens)
                     if bill.reported and not bill.estimated:
                         self._forecast.learn(estimate, request.max_tokens, bill)
+                    elif had_room and not bill.tokens:
+                        self._forecast.distrust()
             self._sleep.cancel()
 
         return settle
@@ -154,7 +162,8 @@ class _Rates:
 class _Forecast:
     """What a request will use, by a running mean of recent turns.
 
-    To reserve `max_tokens` every time would leave most of the limit unused.
+    To reserve `max_tokens` every time would leave most of the limit unused. But some servers do
+    count all of it, which shows as a refusal while our count has room. Then we do too, for a while.
     """
 
     def __init__(self, limit: int) -> None:
@@ -162,14 +171,19 @@ class _Forecast:
         self._most_to_spare = limit / 20
         self._input_ratio = 1.0
         self._turns = 0
+        self._trusted_from = 1
 
     def tokens(self, estimate: int, max_tokens: int | None) -> tuple[int, int]:
         """What to reserve, and the room to wait for, which allows for one answer that runs long."""
         most = math.inf if max_tokens is None else max_tokens
-        output = self._output * _MARGIN_ON_OUTPUT if self._turns or max_tokens is None else most
+        trusted = max_tokens is None or self._turns >= self._trusted_from
+        output = self._output * _MARGIN_ON_OUTPUT if trusted else most
         spare = min(2 * output, self._most_to_spare)
         input = estimate * max(1.0, self._input_ratio)
         return math.ceil(input + min(most, output)), math.ceil(input + min(most, output + spare))
+
+    def distrust(self) -> None:
+        self._trusted_from = self._turns + _TURNS_OF_DISTRUST
 
     def learn(self, estimate: int, max_tokens: int | None, bill: Bill) -> None:
         if not self._turns and max_tokens is not None:

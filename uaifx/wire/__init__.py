@@ -1,13 +1,9 @@
 """Adapters, patches, credentials, and all network I/O."""
 
 from ._adapting._adapter import Adapter, Send
-from ._adapting._adapter import UnsafeAdapter as UnsafeAdapter
 from ._adapting._auth import Auth, find_key
 from ._adapting._endpoint import Endpoint
-from ._adapting._endpoint import checked_base_url as checked_base_url
-from ._adapting._failures import json_object as json_object
 from ._adapting._failures import parse_body, provider_error
-from ._adapting._failures import text_field as text_field
 from ._adapting._framing import Frame, Framing, ServerSentEvents
 from ._adapting._patch import Patch, When
 from ._adapting._prepared import Prepared
@@ -17,11 +13,7 @@ from ._calls._remote import Body, Remote
 from ._calls._turn_stream import TurnStream
 from ._calls._websocket import WebSocket
 from ._http import REDACTED, HttpRequest, Timeouts
-from ._http import Http as Http
 from ._limits import check_frame_size
-from ._transport._pool import open_http as open_http
-from ._transport._proxy import proxy_for as proxy_for
-from ._transport._unwinding import unwind_body as unwind_body
 
 __all__ = [
     "REDACTED",
