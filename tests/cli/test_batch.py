@@ -9,6 +9,8 @@ from tests.cli.harness import at, finish, paid, start, uaifx, until
 from tests.cli.terminal import terminal
 from tests.support.chat import DONE, calls, delta, says
 from tests.support.servers import HANG, refusal, socket_server
+from tests.test_docs import program
+from uaifx import Client, model
 
 
 def prompt_of(body):
@@ -185,3 +187,12 @@ async def test_the_names_of_journals_stay_the_same_in_every_release():
         [record] = (await batch(server, "a")).lines
     assert record["conversation"] == "batch/in.txt/d2c756a7bde2/35223d91b2d2fbc05b72beb9-1"
     assert Path("in.txt.db").exists()  # noqa: ASYNC240
+
+
+async def test_the_program_in_the_guide_repeats_nothing():
+    exec(program("docs/batches.md"), guide := {})
+    async with socket_server(shouts) as server, Client() as client:
+        using = model("openai-compatible:m", base_url=server.url)
+        for _ in range(2):
+            assert await guide["answer_all"](["a", "b"], using, client.env) == ["A", "B"]
+    assert asked(server) == ["a", "b"]

@@ -10,6 +10,7 @@ from tests.support.chat import DONE, calls, delta, says
 from tests.support.servers import DROP, refusal, socket_server
 from uaifx.encoding import RECORDS_VERSION
 
+HASTY = "from kit import *\nfrom uaifx.cli._terminal import input\ninput._SILENCE_SECONDS = 0.01"
 HOSTILE = "a\x1b]0;x\x07\x9b2J\r\u202e[red]b[/red] :smile:"
 
 
@@ -57,9 +58,7 @@ async def test_piped_input_joins_the_prompt(piped, sent):
 @pytest.mark.skipif(sys.platform != "linux", reason="tells a pipeline by /proc")
 @pytest.mark.parametrize("pipeline", [True, False])
 async def test_a_silent_stdin_is_waited_for_only_in_a_pipeline(project, pipeline):
-    (project / "hasty.py").write_text(
-        "from kit import *\nfrom uaifx.cli._terminal import input\ninput._SILENCE_SECONDS = 0.01"
-    )
+    (project / "hasty.py").write_text(HASTY)
     os.mkfifo("pipe")
     slow = "until grep -qs Waiting stderr; do sleep 0.05; done; echo late"
     async with socket_server(says("ok")) as server, trio.open_nursery() as nursery:
@@ -70,6 +69,21 @@ async def test_a_silent_stdin_is_waited_for_only_in_a_pipeline(project, pipeline
                 pipe.close()
             assert await finish(start(args, ["pipe", "stdout", "stderr"])) == 0
     assert server.received[0].body["messages"][0]["content"] == "Go" + "\n\nlate" * pipeline
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="tells a pipeline by /proc")
+async def test_input_that_came_too_late_is_no_success(project):
+    def reply(_):
+        pipe.write(b"late")
+        return says("ok")
+
+    (project / "hasty.py").write_text(HASTY)
+    os.mkfifo("pipe")
+    with open("pipe", "r+b", buffering=0) as pipe:  # noqa: ASYNC230
+        async with socket_server(reply) as server:
+            args = ["run", "Go", *at(server), "--tools", "hasty:echo"]
+            assert await finish(start(args, ["pipe", "stdout", "stderr"])) == 1
+    assert "did not see it" in (project / "stderr").read_text()
 
 
 async def test_reasoning_does_not_break_up_the_answer():

@@ -397,3 +397,11 @@ async def test_endless_audio_is_refused(monkeypatch):
     async with synthesizer("elevenlabs", URL, transport=server) as voice:
         with pytest.raises(MalformedResponseError, match="is over"):
             await collect(voice.stream("Hi."))
+
+
+async def test_a_gateway_in_the_environment_gets_the_speech_too(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1/gateway")
+    server = FormServer(as_json(TRANSCRIPTS["openai"]))
+    async with transcriber("openai", None, transport=server) as ears:
+        await ears.transcribe(tone())
+    assert server.received[0].url == "http://127.0.0.1/gateway/audio/transcriptions"

@@ -14,7 +14,7 @@ from .._history import open_kept
 from .._loading.plan import make_plan
 from .._resuming import read_answers
 from .._terminal.asking import can_ask
-from .._terminal.input import open_lines, read_prompt
+from .._terminal.input import check_nothing_came_late, open_lines, read_prompt
 from .._terminal.output import Output
 from .._terminal.reporting import report
 from .._terminal.signals import Signals, ignoring_ctrl_c, run_until_signal
@@ -39,6 +39,8 @@ def run(args: Namespace, output: Output) -> int:
                 except Suspended:
                     await dialogue.show_open_questions()
                     raise
+        if prompt is not None:
+            check_nothing_came_late()
         return 0
 
     try:

@@ -112,7 +112,9 @@ def digest_of(value: object) -> str:
 def _checked(line: str) -> str:
     if len(line) > MAX_PROMPT_CHARS:
         raise ValueError(f"it has over {MAX_PROMPT_CHARS:,} characters.")
-    if "\0" in line or line != line.encode(errors="replace").decode():
+    if "\0" in line:
+        raise ValueError("it has a NUL byte. If the file is UTF-16, convert it with iconv.")
+    if line != line.encode(errors="replace").decode():
         raise ValueError("it is not UTF-8 text. Convert the file, for example with iconv.")
     return line.removeprefix("\ufeff").strip()  # files that were joined keep their marks
 
@@ -121,10 +123,9 @@ def _fields(text: str) -> tuple[Json, str]:
     try:
         value = decode_json(text)
     except ValueError:
-        if text.startswith("["):
-            value = []
-        else:
-            raise ValueError(f"it is not one whole JSON value: {one_line(text, 60)}") from None
+        if not text.startswith("["):
+            raise ValueError(f"`{one_line(text, 60)}` is not one whole JSON value.") from None
+        value = []
     match value:
         case str(prompt) if prompt.strip():
             return None, prompt

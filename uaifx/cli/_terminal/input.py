@@ -19,7 +19,7 @@ from typing import TypeAlias, cast
 
 import trio
 
-from .._errors import UsageError
+from .._errors import CommandError, UsageError
 from .output import Output
 from .reporting import warn
 from .signals import ignoring_ctrl_c
@@ -61,6 +61,15 @@ def read_stdin() -> str:
             break
         data += chunk
     return _checked(io.TextIOWrapper(io.BytesIO(data), _encoding()).read).removesuffix("\n")
+
+
+def check_nothing_came_late() -> None:
+    """After the answer to a prompt, which must not pass for one that had the input."""
+    if os.name == "posix" and not os.isatty(0) and _is_readable(0.001) and os.read(0, 1):
+        raise CommandError(
+            "Input arrived on stdin after the prompt was sent, so the model did not see it. "
+            "Pipe in the whole prompt and write `-`, which waits."
+        )
 
 
 def _has_input(output: Output) -> bool:
