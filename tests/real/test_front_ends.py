@@ -146,6 +146,41 @@ async def test_ai_sdk_answers_an_interaction_and_retries_after_an_error(tmp_path
     assert results(shop.scripted.requests[-1].messages) == {"1": 42}
 
 
+async def test_ai_sdk_is_asked_about_an_unseen_call_and_is_told_of_a_stop(tmp_path):
+    replies = tool_call("0", "quiet"), tool_call("0", "wait"), "Never."
+    async with shopping("ai", tmp_path, *replies) as (shop, js):
+        await js('await chat.sendMessage({ text: "Hi" })')
+        assert (await js("return parts(chat)"))[-1]["input"] == {"euros": 5}
+        shown, last, outcome = await js("""
+            await chat.addToolApprovalResponse({ id: parts(chat)[1].approval.id, approved: true });
+            await until(() => seen(chat).length === 4);
+            await fetch(`${url}/ai-sdk/c1/stop`, { method: "POST" });
+            await until(() => chat.status === "ready");
+            return [seen(chat), parts(chat)[2], chat.lastMessage.metadata.outcome];
+        """)
+    assert shown[:2] == ["tool-quiet: output-available", "tool-wire: output-available"]
+    assert (outcome, "may have had an effect" in last["errorText"]) == ("cancelled", True)
+    assert results(shop.scripted.requests[-1].messages) == {"0": True}
+
+
+async def test_ai_sdk_catches_up_after_a_lost_reply_and_a_failed_run(tmp_path):
+    replies = tool_call("0", "refund", {"order": 1}), RateLimitError("Wait."), "Refunded."
+    async with shopping("ai", tmp_path, *replies) as (shop, js):
+        assert await js("""
+            await chat.sendMessage({ text: "Hi" });
+            const working = fetch;
+            fetch = async (...request) => {
+                await (await working(...request)).text();
+                throw new TypeError("fetch failed");
+            };
+            await decide(chat, true);
+            fetch = working;
+            await chat.sendMessage();
+            return seen(chat);
+        """) == ["tool-refund: output-available", "text: Refunded."]
+    assert shop.refunded == [1]
+
+
 async def test_ag_ui_shows_text_calls_and_progress_and_rejoins(tmp_path):
     show = Show(reasoning=True, results=True)
     async with shopping("@ag-ui/client", tmp_path, WAIT, "Done.", show=show) as (shop, js):

@@ -1,5 +1,6 @@
 """A FastAPI service with a store, for either server and either front end."""
 
+import operator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import attrs
@@ -9,12 +10,13 @@ from fastapi import Request as HttpRequest
 
 from tests.support.runs import ask
 from tests.support.web import hosting
-from uaifx import Request, Tool, ToolContext, Toolkit, agent, agent_tool, tool
+from uaifx import Request, Tool, ToolContext, Toolkit, agent, agent_tool, tool, tool_call
 from uaifx.encoding import Show
 from uaifx.integrations.asgi import RunResponse, chat_messages, read_chat
 from uaifx.integrations.asyncio import open_guest
 from uaifx.store import open_store
 from uaifx.testing import ScriptedModel
+from uaifx.tools import Question
 
 
 @attrs.define
@@ -26,6 +28,7 @@ class Shop:
     """Until it is, the tool `wait` waits."""
     store: object = None
     http: object = None
+    call: object = operator.call
 
     def toolkit(self):
         @tool(needs_approval=True)
@@ -40,9 +43,16 @@ class Shop:
                 await trio.sleep(0.005)
             return "waited"
 
+        @tool
+        async def quiet(ctx: ToolContext) -> object:
+            """Asks about a call that no event has told of."""
+            if ctx.resumed:
+                return ctx.resumed.answers[0].approved
+            return ctx.suspend([Question("approval", tool_call("0", "wire", {"euros": 5}))], None)
+
         clerk = agent_tool("clerk", ask(), Toolkit.make(refund), description="Does refunds.")
         size = Tool.interaction("size", description="Asks for a size.", answer=int)
-        return Toolkit.make(refund, wait, clerk, size)
+        return Toolkit.make(refund, wait, quiet, clerk, size)
 
     def app(self, path):
         @asynccontextmanager
@@ -50,7 +60,8 @@ class Shop:
             async with AsyncExitStack() as stack:
                 enter = stack.enter_async_context
                 if not trio.lowlevel.in_trio_task():
-                    enter = (await enter(open_guest())).enter
+                    guest = await enter(open_guest())
+                    enter, self.call = guest.enter, guest.call
                 self.store = await enter(open_store(path))
                 yield
 
@@ -80,6 +91,10 @@ class Shop:
         @app.get("/{front_end}/{id}/messages")
         async def messages(http: HttpRequest, front_end: str, id: str):
             return await chat_messages(journal_of(http, id), front_end, show=self.show)
+
+        @app.post("/{front_end}/{id}/stop")
+        async def stop(http: HttpRequest, id: str):
+            await self.call(journal_of(http, id).cancel)
 
         return app
 

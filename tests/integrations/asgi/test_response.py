@@ -1,6 +1,8 @@
 """Starlette and Quart on Hypercorn over loopback, then plain ASGI on the mock clock."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import trio
@@ -268,6 +270,36 @@ async def test_a_failure_to_save_is_no_success(autojump_clock, save, error):
     response = waiting(0, on_end=save)
     last = received(await call(response))[-1]
     assert (last["type"], last["kind"], type(response.error)) == ("error", "internal", error)
+
+
+@pytest.mark.parametrize(
+    ("options", "turn", "ai_sdk", "ag_ui"),
+    [
+        ({}, "Done.", "stop", "success"),
+        ({}, Turn(assistant("Half"), "length"), "length", "truncated"),
+        ({}, Turn(assistant("No"), "content_filter"), "content-filter", "filtered"),
+        ({"max_steps": 1}, tool_call("1", "unknown"), "error", "step_limit"),
+        ({}, Turn(assistant(Reasoning("Hm."))), "error", "no_answer"),
+    ],
+)
+async def test_no_front_end_takes_an_unfinished_run_for_a_success(options, turn, ai_sdk, ag_ui):
+    async def last_in(format):
+        response = RunResponse(
+            agent(ask(), **options), ScriptedModel(lambda _: turn).env, format=format
+        )
+        return received(await call(response))[-1]
+
+    last = await last_in("ai-sdk")
+    assert last.get("finishReason", last["type"]) == ai_sdk
+    last = await last_in("ag-ui")
+    assert (last.get("code") or last["outcome"]["type"]) == ag_ui
+
+
+def test_it_needs_no_framework():
+    hidden = "import sys; sys.modules['starlette'] = None"
+    made = "from uaifx import *; RunResponse(merge(), Env.empty())"
+    program = f"{hidden}; from uaifx.integrations.asgi import RunResponse; {made}"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 async def test_mistakes_are_refused():

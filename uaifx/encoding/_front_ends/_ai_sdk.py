@@ -4,6 +4,8 @@ All that the model does about one message of the person's is one assistant messa
 runs it takes. A client that sent answers adds to that message; any other is sent all of it again.
 """
 
+from collections.abc import Collection, Sequence
+
 from uaifx.llm import Json, JsonObject
 
 from ._view import PROSE, Call, Prose, Step, View
@@ -13,9 +15,10 @@ _METADATA = ("outcome", "kind", "retryable", "usage", "output", "signals")
 
 
 class AiSdkView(View):
-    def __init__(self, *, continues: bool = False) -> None:
+    def __init__(self, *, continues: bool = False, answered: Collection[str] = ()) -> None:
         super().__init__()
         self._continues = continues
+        self._answered = answered
         self._is_in_step = False
 
     def messages(self) -> list[JsonObject]:
@@ -27,6 +30,11 @@ class AiSdkView(View):
             if parts := [part for step in exchange.steps for part in _step_parts(step)]:
                 messages.append({"id": exchange.answer_id, "role": "assistant", "parts": parts})
         return messages
+
+    def _count_past(self, stored: Sequence[JsonObject]) -> int:
+        # A client that sends answers has seen nothing that came of them, in however many runs.
+        answers = (at for at, one in enumerate(stored) if one.get("question_id") in self._answered)
+        return next(answers, super()._count_past(stored))
 
     def _send(self, type: str, **fields: Json) -> None:
         self.events.append({"type": type, **fields})

@@ -144,16 +144,21 @@ def read_ai_sdk(body: bytes) -> Sent:
     last = messages[-1] if messages else _Message("")
     if request.trigger == "submit-message" and request.message_id not in (None, last.id):
         raise Refusal(409, "The conversation has moved on from that message.")
-    replies = []
-    if continues := last.role == "assistant":
+    replies: list[Reply] = []
+    if continues := (last.role == "assistant"):
         for part in _decode(last.parts, _Few[_AiSdkPart], "a list of parts"):
             asked = part.tool_metadata and part.tool_metadata.question_id
-            if part.state == "approval-responded" and (given := part.approval):
+            if part.type == "step-start":
+                replies.clear()  # a run that has gone on to another step had its answers
+            elif part.state == "approval-responded" and (given := part.approval):
                 decision = {"approved": given.approved, "reason": given.reason}
                 replies.append(Reply(given.id, False, decision))
             elif asked and part.state in ("output-available", "output-error"):
                 replies.append(Reply(asked, part.state == "output-error", _value(part.output)))
-    view = AiSdkView(continues=continues and request.trigger == "submit-message")
+    if continues and request.trigger == "submit-message":
+        view = AiSdkView(continues=True, answered={reply.question_id for reply in replies})
+    else:
+        view = AiSdkView()
     return Sent(request.id, _said(messages, _ai_sdk_parts), replies, view)
 
 

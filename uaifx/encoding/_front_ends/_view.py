@@ -108,9 +108,8 @@ class View(ABC):
         self._is_live = self._is_stored = False
 
     def begin(self, stored: Sequence[JsonObject] | None = None) -> None:
-        """Begin a response. Of a journal's records, what follows the last input counts as new."""
-        inputs = (at for at, one in enumerate(stored or (), 1) if one["type"] in _INPUTS)
-        known, self._is_stored = max(inputs, default=0), stored is not None
+        """Begin a response, with the records that a journal holds so far if there is one."""
+        known, self._is_stored = self._count_past(stored or ()), stored is not None
         for record in (stored or ())[:known]:
             self.read(record)
         self.events.clear()
@@ -184,6 +183,10 @@ class View(ABC):
 
     @abstractmethod
     def _ended(self, record: JsonObject, problem: str | None) -> None: ...
+
+    def _count_past(self, stored: Sequence[JsonObject]) -> int:
+        """How many records are the past. The rest are sent as if they happened now."""
+        return max((at for at, one in enumerate(stored, 1) if one["type"] in _INPUTS), default=0)
 
     def _open_step(self) -> Step:
         if self._step is None or self._step.is_complete:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 try:  # FastAPI sends a route's value as it is only if that is one of Starlette's responses.
     from starlette.responses import Response
 except ImportError:
-    Response = object  # type: ignore[assignment,misc]
+    Response = type("Response", (), {})  # type: ignore[assignment,misc]
 
 R = TypeVar("R")
 S = TypeVar("S")
