@@ -1,4 +1,4 @@
-"""Where a provider is, by the variables that its vendor's own SDK reads.
+"""Where a provider is, by the variables that its vendor's SDK or other clients read.
 
 Someone who sets one has a gateway's key in the key variable, which must not go to the vendor.
 """
