@@ -48,6 +48,7 @@ async def test_a_small_gzip_reply_of_empty_objects_is_refused_before_it_is_parse
         (lambda: [call_delta("a", "f", MANY.decode()), *says()], "500,000 values"),
         (lambda: [call_delta("a", "f", json.dumps(MANY.decode())), *says()], "500,000 values"),
         (lambda: [b"".join(call_delta(str(n), "f", "", n) for n in range(10_001))], "10,000 parts"),
+        (lambda: [event({"x": "{" * 450_000})] * 6, "2,000,000 JSON objects"),
         (lambda: [b"\n" * 12_000_001], "values and lines"),
         (lambda: [b": " + b"," * 2**20 + b"\n"] * 13, "values and lines"),
     ],

@@ -9,6 +9,8 @@ MAX_REPLY_BYTES = 256 * 2**20
 MAX_DOCUMENT_VALUES = 500_000
 MAX_REPLY_MARKS = 12_000_000
 """Brackets, commas and line ends in a whole reply. A token of Chat Completions takes about 20."""
+MAX_REPLY_OBJECTS = 2_000_000
+"""Objects and arrays that are parsed in full, which a decoder may keep. Plain deltas are not."""
 MAX_REPLY_FRAMES = 1_000_000
 MAX_TURN_PARTS = 10_000
 

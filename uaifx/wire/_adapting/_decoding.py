@@ -11,6 +11,7 @@ from .._limits import (
     MAX_ERROR_BYTES,
     MAX_REPLY_FRAMES,
     MAX_REPLY_MARKS,
+    MAX_REPLY_OBJECTS,
     check_reply_size,
     check_values,
 )
@@ -35,6 +36,7 @@ class TurnDecoding:
         "_frames",
         "_framing",
         "_marks",
+        "_objects",
         "_patches",
         "_readers",
         "_run",
@@ -50,7 +52,7 @@ class TurnDecoding:
         self._run = prepared._patches
         self._patches = self._run.active("stream", request)
         self._readers = [(one, one.apply(request)) for one in self._run.active("reply", request)]
-        self._size = self._marks = self._frames = 0
+        self._size = self._marks = self._frames = self._objects = 0
         self._unframed: bytearray | None = bytearray()
         self.complete = False
 
@@ -83,6 +85,8 @@ class TurnDecoding:
             raise MalformedResponseError(
                 f"The reply has over {MAX_REPLY_MARKS:,} values and lines."
             )
+        if self._objects > MAX_REPLY_OBJECTS:
+            raise MalformedResponseError(f"The reply has over {MAX_REPLY_OBJECTS:,} JSON objects.")
         if self._frames > MAX_REPLY_FRAMES:
             raise MalformedResponseError(f"The reply has over {MAX_REPLY_FRAMES:,} events.")
 
@@ -103,6 +107,7 @@ class TurnDecoding:
                 raise _malformed(frame) from error
             # Counting brackets bounds the depth, and is far cheaper than finding it.
             brackets = frame[1].count(b"{") + frame[1].count(b"[")
+            self._objects += brackets
             if brackets > _MAX_EVENT_DEPTH and nests_too_deeply(chunk, _MAX_EVENT_DEPTH):
                 raise MalformedResponseError("The server sent an event that nests too deeply.")
             if self._patches:
