@@ -7,6 +7,8 @@ import msgspec
 from uaifx.llm import Request
 from uaifx.wire import Decoder, Frame
 
+from ._records import RecordCount
+
 Run = TypeVar("Run")
 
 _NOT_DATA = frozenset(["error", "ping", "keepalive"])
@@ -21,6 +23,7 @@ class DeltaDecoder(Decoder, Generic[Run]):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
+        self._records = RecordCount()
         self._run: Run | None = None
         self._takes_shortcuts = "_extend" in vars(type(self))
 

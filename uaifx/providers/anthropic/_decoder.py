@@ -148,6 +148,7 @@ class MessagesDecoder(DeltaDecoder[_Run]):
 
     def _start(self, index: Json, native: JsonObject) -> None:
         self._stop(index, finished=False)
+        self._records.add(1 + len(native.get("citations") or ()))
         block = self._open[index] = _Block(native)
         self._started.append(block)
         key = self._blocks = self._blocks + 1
@@ -196,6 +197,7 @@ class MessagesDecoder(DeltaDecoder[_Run]):
         elif kind == "signature_delta":
             block.pieces.append(delta["signature"])
         elif kind == "citations_delta":
+            self._records.add()
             block.native["citations"] = block.native.get("citations") or []
             block.native["citations"].append(delta["citation"])
         elif kind == "compaction_delta":

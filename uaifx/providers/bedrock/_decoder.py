@@ -19,6 +19,7 @@ from uaifx.wire import CallDraft, Decoder, Frame, TextDraft, provider_error, tok
 
 from .._blocks import whole_input
 from .._content import json_text
+from .._records import RecordCount
 from ._framing import WHOLE_REPLY
 
 _FINISHES: dict[str, Finish] = {
@@ -50,6 +51,7 @@ class ConverseDecoder(Decoder):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._open: dict[Json, _Block] = {}
+        self._records = RecordCount()
         self._last_text: TextDraft | None = None
         self._has_cut_call = False
         self._stop_reason: str | None = None
@@ -106,12 +108,15 @@ class ConverseDecoder(Decoder):
 
     def _start(self, index: Json, start: JsonObject) -> None:
         self._stop(index, finished=False)
+        self._records.add()
         block = self._open[index] = _Block(start)
         if (call := start.get("toolUse")) and call.get("type") != "server_tool_use":
             block.draft = self.turn.call(call.get("toolUseId"), call["name"])
 
     def _delta(self, index: Json, delta: JsonObject) -> None:
-        block = self._open.get(index) or self._open.setdefault(index, _Block())
+        if index not in self._open:
+            self._start(index, {})
+        block = self._open[index]
         if text := delta.get("text"):
             block.draft = self._last_text = self.turn.text(index)
             block.draft.write(text)
@@ -124,8 +129,10 @@ class ConverseDecoder(Decoder):
             for name in reasoning.keys() & {"signature", "redactedContent"}:
                 block.seals.setdefault(name, []).append(reasoning[name] or "")
         elif cited := delta.get("citation"):
+            self._records.add()
             block.citations.append(_citation(cited))
         elif content := delta.get("toolResult"):
+            self._records.add(len(content))
             block.pieces += content
         elif image := delta.get("image"):
             if image.get("error"):

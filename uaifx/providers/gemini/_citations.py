@@ -9,6 +9,8 @@ import attrs
 from uaifx.llm import Citation, Json, JsonObject
 from uaifx.wire import TextDraft, token_count
 
+from .._records import RecordCount
+
 # Placing a citation reads the whole answer. Past this, citations are kept without their places.
 _MAX_SEARCHED_BYTES = 2**27
 
@@ -16,7 +18,8 @@ _MAX_SEARCHED_BYTES = 2**27
 class Sources:
     """Collects what a stream says about its sources, until the text that it cites is whole."""
 
-    def __init__(self) -> None:
+    def __init__(self, records: RecordCount) -> None:
+        self._records = records
         self._grounds: list[JsonObject] = []
         self._supports: list[JsonObject] = []
         self._recited: list[JsonObject] = []
@@ -29,10 +32,15 @@ class Sources:
         grounds = metadata.get("groundingChunks") or []
         known = len(self._grounds)
         self._grounds += grounds[known:] if grounds[:known] == self._grounds else grounds
-        self._supports += metadata.get("groundingSupports") or ()
+        supports = metadata.get("groundingSupports") or ()
+        cited = sum(len(one.get("groundingChunkIndices") or [None]) for one in supports)
+        self._records.add(len(self._grounds) - known + cited)
+        self._supports += supports
 
     def add_recitation(self, metadata: JsonObject) -> None:
-        self._recited += metadata.get("citationSources") or metadata.get("citations") or ()
+        recited = metadata.get("citationSources") or metadata.get("citations") or ()
+        self._records.add(len(recited))
+        self._recited += recited
 
     def cite(self, drafts: list[TextDraft]) -> None:
         texts = [draft.written.encode() for draft in drafts]

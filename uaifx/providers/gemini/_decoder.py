@@ -21,6 +21,7 @@ from uaifx.llm import (
 from uaifx.wire import Decoder, ReasoningDraft, TextDraft, provider_error, token_count
 
 from .._content import json_text
+from .._records import RecordCount
 from ._citations import Sources
 from ._hosted import HOSTED_KINDS, hosted_part
 
@@ -57,7 +58,8 @@ class GeminiDecoder(Decoder):
         super().__init__(request)
         self._open: TextDraft | ReasoningDraft | None = None
         self._drafts: list[TextDraft | ReasoningDraft] = []
-        self._sources = Sources()
+        self._records = RecordCount()
+        self._sources = Sources(self._records)
         self._hosted_calls = 0
         self._shows_tool_calls = False
         self._searches: dict[str, None] = {}
@@ -159,12 +161,14 @@ class GeminiDecoder(Decoder):
     def _metadata(self, candidate: JsonObject) -> None:
         if grounding := candidate.get("groundingMetadata"):
             self._sources.add_grounding(grounding)
-            self._searches |= dict.fromkeys(grounding.get("webSearchQueries") or ())
+            self._records.add(len(queries := grounding.get("webSearchQueries") or ()))
+            self._searches |= dict.fromkeys(queries)
             self._suggestions = grounding.get("searchEntryPoint") or self._suggestions
         if recitation := candidate.get("citationMetadata"):
             self._sources.add_recitation(recitation)
         if context := candidate.get("urlContextMetadata"):
             for page in context.get("urlMetadata") or ():
+                self._records.add()
                 self._fetched[str(page.get("retrievedUrl"))] = page.get("urlRetrievalStatus")
 
     def _record(self, name: str, input: JsonObject, output: Json) -> None:

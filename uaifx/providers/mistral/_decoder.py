@@ -54,6 +54,7 @@ class MistralDecoder(ChatDecoder):
 
     def _cite(self, source: JsonObject) -> None:
         """A reference has no extent. It stands at the end of the words that it supports."""
+        self._records.add()
         fields = (source.get(name) for name in ("url", "title", "description"))
         url, title, quote = (field if isinstance(field, str) else None for field in fields)
         draft = self.turn.text(self._step)

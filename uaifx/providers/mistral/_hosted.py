@@ -49,6 +49,7 @@ class HostedDecoder(MistralDecoder):
     def process(self, chunk: Json) -> None:
         super().process(chunk)
         if usage := chunk.get("usage"):
+            self._records.add(chunk.get("id") not in self._usages)
             self._usages[chunk.get("id")] = usage
 
     def finish(self) -> tuple[Finish, Usage] | None:
@@ -79,7 +80,9 @@ class HostedDecoder(MistralDecoder):
         if self._result is None:
             super().read_delta(delta)
         elif content := delta.get("content"):
-            self._result[1].extend(content if isinstance(content, list) else [{"text": content}])
+            chunks = content if isinstance(content, list) else [{"text": content}]
+            self._records.add(len(chunks))
+            self._result[1].extend(chunks)
 
     def read_tool_call(self, fragment: JsonObject) -> None:
         function, id = fragment.get("function") or {}, str(fragment.get("id") or "null")

@@ -144,6 +144,7 @@ class ChatDecoder(OpenAiDecoder[TextDraft | CallDraft]):
                 detail | {key: "".join(pieces) for key, pieces in texts.items()}
                 for detail, texts in self._details
             ]
+        self._records.add(len(self._sources))
         self._citations += [
             Citation(url=source) if isinstance(source, str) else citation(source)
             for source in self._sources
@@ -178,6 +179,7 @@ class ChatDecoder(OpenAiDecoder[TextDraft | CallDraft]):
             self._hosted_call(executed)
         for annotation in delta.get("annotations") or ():
             if cited := annotation.get("url_citation"):
+                self._records.add()
                 self._citations.append(citation(cited))
 
     def read_content(self, content: Json) -> None:
@@ -217,6 +219,7 @@ class ChatDecoder(OpenAiDecoder[TextDraft | CallDraft]):
             and not (last.get("signature") and fragment.get("text"))
         )
         if not continues:
+            self._records.add()
             self._details.append(({}, {}))
         detail, texts = self._details[-1]
         for key, value in fragment.items():

@@ -51,7 +51,7 @@ class ResponsesDecoder(OpenAiDecoder[_Run]):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._max_tokens = request.max_tokens
-        self._items = Items()
+        self._items = Items(self._records)
         self._calls: dict[Item, CallDraft] = {}
         self._finished_calls: set[Item] = set()
         self._refused = False
@@ -183,6 +183,7 @@ class ResponsesDecoder(OpenAiDecoder[_Run]):
             self._finished_calls.add(item)
 
     def _cite(self, item: Item, annotation: JsonObject, offset: int = 0) -> None:
+        self._records.add()
         source = {"title": annotation.get("filename"), **annotation}
         if "container_id" in source:
             base = self.turn.model.base_url.partition("?")[0].rstrip("/")

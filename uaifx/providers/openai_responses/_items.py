@@ -10,6 +10,8 @@ import attrs
 
 from uaifx.llm import Json, JsonObject
 
+from .._records import RecordCount
+
 
 @attrs.define(eq=False)
 class Item:
@@ -22,12 +24,14 @@ class Item:
 
 
 class Items:
-    def __init__(self) -> None:
+    def __init__(self, records: RecordCount) -> None:
+        self._records = records
         self._by_kind: dict[str, list[Item]] = {}
         self._by_name: dict[tuple[str, Json, Json], Item] = {}
         self._by_call: dict[Json, Item] = {}
 
     def open(self, kind: str, id: Json, index: Json, call_id: Json = None) -> Item:
+        self._records.add()
         item = Item(kind, id, index, call_id)
         self._by_kind.setdefault(kind, []).append(item)
         for by_id, by_index in ((id, index), (id, None), (None, index), (None, None)):
