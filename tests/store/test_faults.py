@@ -253,6 +253,17 @@ async def test_a_locked_file_holds_up_no_task_and_starts_no_call(path):
         assert results((await shop.run(journal, None)).history) == ["ok"]
 
 
+async def test_delete_says_so_if_another_program_keeps_the_old_bytes(path):
+    async with open_store(path, timeout=0.5) as store:
+        await say(store.journal("a"), "private")
+        with closing(sqlite3.connect(path, isolation_level=None)) as other:
+            other.executescript("BEGIN; SELECT * FROM uaifx_entries")
+            with pytest.raises(StoreError, match="locked"):
+                await store.journal("a").delete()
+        await store.journal("a").delete()
+        assert b"private" not in all_bytes(path)
+
+
 async def test_a_lock_that_passes_is_waited_for(path):
     async def let_go():
         await trio.sleep(0.4)

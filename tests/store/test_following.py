@@ -126,6 +126,30 @@ async def test_progress_reaches_followers_while_the_call_runs(location):
     assert sql(location, "SELECT * FROM uaifx_deltas") == []
 
 
+async def test_progress_of_any_kind_or_amount_harms_no_run(path, autojump_clock):
+    endless = []
+    endless.append(endless)
+
+    @tool
+    async def work(ctx: ToolContext[Never, object]) -> str:
+        """Work."""
+        for value in (endless, object(), float("nan"), 10**5000, {(1, 2): b"\xff"}, "\ud83d\n"):
+            await ctx.emit(value)
+        for _ in range(40):
+            await ctx.emit("x" * 2**20)
+            await trio.sleep(1)
+        stored.extend(*sql(path, "SELECT sum(length(body)) FROM uaifx_deltas"))
+        return "Worked."
+
+    stored = []
+    async with open_store(path) as store:
+        journal = store.journal("a")
+        run = agent(Request(MODEL, prompt="Work."), Toolkit.make(work), journal=journal)
+        await store.start(run, ScriptedModel(tool_call("1", "work"), "Done.").env)
+        assert (await followed(journal))[-1].outcome == "finished"
+    assert 15 * 2**20 < stored[0] < 18 * 2**20
+
+
 async def test_a_reader_that_stalls_holds_up_no_run_and_no_other_reader(location):
     shop = Shop(held=True)
     async with open_store(location) as store:

@@ -2,6 +2,7 @@
 
 import contextvars
 import gc
+import json
 import signal
 import sys
 import threading
@@ -162,6 +163,41 @@ async def test_a_killed_writers_journal_is_free_at_once(location):
         assert kinds(await followed(journal, cursor))[0] == "RunStarted"
         assert results(await journal.history()) == ["interrupted"]
         assert shop.refunds == 0
+
+
+async def test_what_the_next_run_does_after_a_crash_at_each_step(location):
+    """The table of docs/journals.md. A journal is cut after each entry of two whole runs."""
+    async with open_store(location) as store:
+        whole, shop = store.journal("whole"), Shop(needs_approval=True)
+        await shop.run(whole)
+        (question,) = await whole.questions()
+        await shop.run(whole, None, answers=[question.approve()])
+        entries, after = [entry.data for entry in await whole.entries()], {}
+        for count in range(2, len(entries) + 1):
+            journal, shop = store.journal(str(count)), Shop(needs_approval=True)
+            async with journal.claim(lambda: None) as writer:
+                for entry in entries[:count]:
+                    writer.append(entry)
+            state = await shop.run(journal, None)
+            last = next(iter(json.loads(entries[count - 1])))
+            found = (len(shop.model.requests), shop.refunds, *results(state.history))
+            after.setdefault(last, []).append(found)
+            if "pending" in found and last in ("result", "ended"):
+                assert await journal.questions() == (question,)
+    # Requests to the model, refunds, and the call's result.
+    assert after["message"] == [(1, 0, "pending")]
+    assert after["turn"] == [(0, 0, "pending"), (0, 0, "ok")]
+    assert after["answer"] == [(1, 1, "ok")]
+    assert after["began"] == [(1, 0, "interrupted")]
+    assert after["result"] == [(0, 0, "pending"), (1, 0, "ok")]
+
+
+async def test_ctrl_c_stops_runs_truly(location):
+    async with child(held_refund, location) as writer, open_store(location) as store:
+        assert await writer.line() == "refund"
+        writer.process.send_signal(signal.SIGINT)
+        assert await writer.process.wait() != 0
+        assert (await followed(store.journal("a")))[-1].outcome == "cancelled"
 
 
 async def take_over_from_a_frozen_writer(location, wait_out_the_lease):

@@ -145,7 +145,9 @@ class StoredJournal:
     async def delete(self) -> None:
         """Remove the whole conversation. Its id can then begin a new one.
 
-        SQLite overwrites the text at once. PostgreSQL does so when it vacuums and reuses its log.
+        SQLite overwrites its messages before this returns. If another program keeps reading the
+        file, that raises `StoreError`, and you can call it again. PostgreSQL keeps deleted rows on
+        disk until it reuses their space.
 
         Raises:
             JournalBusy: A run is writing. `cancel` it first.

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from ._changes import Transaction
 
 _PER_DOLLAR = 10**9
-_MOST = 2**62
+# A request can allow any number of tokens, and a sum that fits no column would fail every commit.
+_MOST_USED, _MOST_RESERVED = 2**62, 2**44
 _NOTHING = Amount()
 
 
@@ -113,12 +114,18 @@ class Ledger:
         run(
             "INSERT INTO uaifx_budgets {values} ON CONFLICT (name) DO UPDATE"
             " SET steps = excluded.steps, tokens = excluded.tokens, money = excluded.money",
-            [(name, *_stored(account.settled)) for name, account in self.accounts.items()],
+            [
+                (name, *_stored(account.settled, _MOST_USED))
+                for name, account in self.accounts.items()
+            ],
         )
         run("DELETE FROM uaifx_reservations WHERE reservation IN ({values})", self.removed)
         run(
             "INSERT INTO uaifx_reservations {values}",
-            [(n, one.name, process, *_stored(one.most)[1:]) for n, one in self.added.items()],
+            [
+                (n, one.name, process, *_stored(one.most, _MOST_RESERVED)[1:])
+                for n, one in self.added.items()
+            ],
         )
 
 
@@ -143,6 +150,5 @@ def read_accounts(connection: Connection, names: Sequence[str]) -> dict[str, Acc
     return accounts
 
 
-def _stored(amount: Amount) -> tuple[int, int, int]:
-    # A server can report any usage, and a number that fits no column would fail every commit.
-    return amount.steps, min(amount.tokens, _MOST), round(min(amount.dollars * _PER_DOLLAR, _MOST))
+def _stored(amount: Amount, most: int) -> tuple[int, int, int]:
+    return amount.steps, min(amount.tokens, most), round(min(amount.dollars * _PER_DOLLAR, most))

@@ -114,9 +114,13 @@ class Writer:
             self._send()
         await self._confirm()
         # If we slept past our lease since the database said yes, the answer may now be no.
-        while time.time() > self._safe_until:
+        for _ in range(3):
+            if time.time() <= self._safe_until:
+                return
             self._send()
             await self._confirm()
+        self._failure = StoreError("The store is so slow that this run cannot keep its journal.")
+        raise_anew(self._failure)
 
     async def close_crashed_run(self) -> None:
         """Before the new run begins, so that its cursor comes after the end of the old one."""
