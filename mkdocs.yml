@@ -49,6 +49,7 @@ nav:
   - Manual:
       - Start:
           - Your first agent: index.md
+          - Concepts: concepts.md
           - The command: command.md
           - The embedded model: local-model.md
           - Coming from another library: comparison.md
@@ -61,6 +62,7 @@ nav:
           - The client: client.md
           - Structured output: structured-output.md
           - Testing: testing.md
+          - Recording traffic: recording.md
       - Controlling tools:
           - Approvals: approvals.md
           - Permissions: permissions.md
@@ -72,11 +74,20 @@ nav:
           - The bash tool: shell.md
           - Plugins: plugins.md
       - In production:
-          - Web services: web-services.md
+          - Saved conversations: journals.md
+          - Cost and budgets: spending.md
+          - Long runs: long-runs.md
+          - Batches: batches.md
           - Fallback and rate limits: resilience.md
           - Metrics: metrics.md
           - Telemetry: telemetry.md
           - Temporal: temporal.md
+          - Limits: limits.md
+      - On the web:
+          - Web services: web-services.md
+          - FastAPI: fastapi.md
+          - Chat front ends: front-ends.md
+          - Inside asyncio: asyncio.md
       - Further:
           - Speech: speech.md
           - Recipes: recipes.md
@@ -100,6 +111,7 @@ nav:
       - uaifx.tools.schema: api/tools-schema.md
       - uaifx.tools.shell: api/tools-shell.md
       - uaifx.agents: api/agents.md
+      - uaifx.store: api/store.md
       - uaifx.structured: api/structured.md
       - uaifx.resilience: api/resilience.md
       - uaifx.wire: api/wire.md
@@ -108,6 +120,7 @@ nav:
       - uaifx.observe: api/observe.md
       - uaifx.encoding: api/encoding.md
       - uaifx.integrations.asgi: api/integrations-asgi.md
+      - uaifx.integrations.asyncio: api/integrations-asyncio.md
       - uaifx.integrations.local: api/integrations-local.md
       - uaifx.integrations.mcp: api/integrations-mcp.md
       - uaifx.integrations.plugins: api/integrations-plugins.md
