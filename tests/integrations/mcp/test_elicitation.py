@@ -170,8 +170,9 @@ async def test_on_stdio_a_question_may_be_that_of_another_runs_cancelled_call(mo
                 scope.cancel()
 
             await toolkit.call(Env.empty(), "hang", {}, on_progress=cancel)
-        assert "cannot tell" in results((await start(toolkit, asking)).history)["1"]
-        mock_clock.jump(10)
+        for _ in range(2):
+            assert "cannot tell" in results((await start(toolkit, asking)).history)["1"]
+            mock_clock.jump(301)
         assert (await start(toolkit, asking)).outcome == "suspended"
 
 

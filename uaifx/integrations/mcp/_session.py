@@ -62,7 +62,7 @@ JUNK_GRACE = 30.0
 """Seconds that a request may stay unanswered after a line that may have held its answer."""
 
 _LINGER = 1.0  # in which an answered HTTP response may end, and leave its connection for reuse
-_LATE_QUESTIONS = 10.0  # seconds in which a question may still cross with its call's cancellation
+_LATE_QUESTIONS = 600.0  # seconds for which a server may ignore a cancellation, and then ask
 _SPARE_QUESTIONS = 32  # that may be open, beyond one for each request
 _MAX_REQUEST_MEMORY = 256 * 2**10
 _MAX_ID_CHARS = 1000
@@ -103,8 +103,8 @@ class Session(ObjectSendStream[SessionMessage]):
         self._exchanges: dict[str, Exchange[Any]] = {}
         self._requests: dict[str, Outgoing] = {}
         self._elicitations: dict[Json, Elicitation] = {}
-        self._given_up: tuple[float, object] = (-math.inf, None)
-        """Until when a question may be that of a cancelled call, and its owner if there is one."""
+        self._given_up: dict[str, tuple[float, object]] = {}
+        """When each request was cancelled, and whose it was, until the server has answered it."""
         self._handshake_failure: RequestFailed | None = None
         self._hung_up = False
 
@@ -195,10 +195,6 @@ class Session(ObjectSendStream[SessionMessage]):
             problem = self.junk_problem if exchange.scope.cancelled_caught else "was closed"
             exchange.failure = exchange.failure or RequestFailed(problem, arrived=True)
             del self._exchanges[exchange.token]
-            if exchange.scope.cancelled_caught:
-                now, (until, owner) = trio.current_time(), self._given_up
-                is_sole = until < now or owner == exchange.owner
-                self._given_up = now + _LATE_QUESTIONS, exchange.owner if is_sole else None
             exchange.end()
             place(self._elicitations.values())
             self._end_if_idle()
@@ -227,6 +223,7 @@ class Session(ObjectSendStream[SessionMessage]):
             request = self._requests.get(str(message["params"]["requestId"]))
             if request is not None and self._settle(request, linger=0):
                 self.transport.give_up(request, outgoing)
+                self._note_given_up(request)
             return
         if outgoing.is_request:
             self._requests[str(message["id"])] = outgoing
@@ -256,6 +253,7 @@ class Session(ObjectSendStream[SessionMessage]):
         if "method" not in message:
             # An error may have no id, if the server refused the request without reading it.
             id = message.get("id")
+            self._given_up.pop(str(id), None)
             if request := during if id is None else self._requests.get(str(id)):
                 self._take_answer(request, message, memory_for(text))
         elif message.get("id") is not None:
@@ -357,14 +355,13 @@ class Session(ObjectSendStream[SessionMessage]):
         elif id not in self._elicitations:
             sent = filter(None, map(self._exchange_of, self._requests.values()))
             elicitation = Elicitation(message.get("params"), send, [asker] if asker else [*sent])
-            until, owner = self._given_up
-            is_late = trio.current_time() < until and not asker
+            owners = {one.owner for one in elicitation.suspects}
             too_many = len(self._elicitations) >= len(self._exchanges) + _SPARE_QUESTIONS
             if too_many or size > _MAX_REQUEST_MEMORY:
                 elicitation.refuse("The server's questions are too many or too large.")
             elif not elicitation.suspects:
                 elicitation.refuse("No call is running, so there is nobody to ask.")
-            elif is_late and any(one.owner != owner for one in elicitation.suspects):
+            elif not asker and (gone := self._owners_who_left()) and len(owners | gone) > 1:
                 elicitation.refuse(AMBIGUOUS)
             elif asker:
                 self._elicitations[id], elicitation.suspects = elicitation, []
@@ -372,6 +369,22 @@ class Session(ObjectSendStream[SessionMessage]):
             else:
                 self._elicitations[id] = elicitation
                 place(self._elicitations.values())
+
+    def _note_given_up(self, request: Outgoing) -> None:
+        now = trio.current_time()
+        if request.arrived and (exchange := self._exchange_of(request)):
+            self._given_up[str(request.message["id"])] = now, exchange.owner
+        while self._given_up and next(iter(self._given_up.values()))[0] < now - _LATE_QUESTIONS:
+            del self._given_up[next(iter(self._given_up))]
+
+    def _owners_who_left(self) -> set[object]:
+        """Two at most, of those whose cancelled calls the server may still be working on."""
+        owners: set[object] = set()
+        for when, owner in reversed(self._given_up.values()):
+            if len(owners) > 1 or when < trio.current_time() - _LATE_QUESTIONS:
+                break
+            owners.add(owner)
+        return owners
 
     def _take_notification(self, method: str, params: Json) -> None:
         match method, params:
