@@ -59,6 +59,9 @@ KIT = Toolkit.make(
             for name in ("fs", "delete_file", "delete_*", "fs.delete_file", "FS__deleteFile")
         ),
         *((deny(name), "does not guard load") for name in ("laod", "Load", "loads", "fs2__load")),
+        *((deny(name), "does not guard fs__delete_file") for name in ("delete", "file_delete")),
+        (deny("mcp__fs__delete_file"), "does not guard fs__delete_file"),
+        (deny("load_file"), "does not guard load"),
     ],
     ids=str,
 )
@@ -80,6 +83,12 @@ async def test_a_rule_that_does_not_fit_the_tools_is_refused(rule, problem):
 )
 async def test_rules_for_other_toolkits_are_no_mistake(rules):
     assert await outcome(holding(allow("*"), *rules), KIT, "get_price", {}) == "ran"
+
+
+async def test_a_rule_that_names_the_function_and_not_the_tool_is_refused():
+    env = ENV.with_policy(RequireApproval("load"))
+    with pytest.raises(InvalidRule, match="does not guard fetch"):
+        await Toolkit.make(load.renamed("fetch")).call(env, "fetch", {})
 
 
 async def test_an_agent_is_refused_before_it_asks_its_model():

@@ -1,6 +1,6 @@
 """Keeps what a call's middleware hides out of exceptions and logs.
 
-The log is written below the middleware, so it cannot be left to the layer that hides.
+The log is written below the middleware, so it cannot be left to the one that hides.
 """
 
 import re
@@ -28,11 +28,11 @@ class _Hiding(Policy):
     hide: Hider
 
 
-def hiding(env: Env[Any], layers: Iterable[Middleware[Any]]) -> Env[Any]:
-    """The environment for a call through `layers`, and for the calls that it makes."""
-    for layer in layers:
-        if layer.hides is not None:
-            env = env.with_policy(_Hiding(layer.hides))
+def hiding(env: Env[Any], stack: Iterable[Middleware[Any]]) -> Env[Any]:
+    """The environment for a call through `stack`, and for the calls that it makes."""
+    for one in stack:
+        if one.hides is not None:
+            env = env.with_policy(_Hiding(one.hides))
     return env
 
 

@@ -12,7 +12,7 @@ from uaifx.llm import Failure, ToolCall, ToolResult
 from ._context import ToolContext, context_services
 from ._errors import ShapeMismatch
 from ._handles import Handles
-from ._overflow import Pager
+from ._output import Pager
 from .schema import Codec, UnsupportedType
 from .schema._codec import arguments_codec
 from .schema._fit import why_unfit
@@ -174,22 +174,22 @@ class Stack:
     )
 
     def __attrs_post_init__(self) -> None:
-        if not all(isinstance(layer, Middleware) for layer in self.own + self.inherited):
+        if not all(isinstance(one, Middleware) for one in self.own + self.inherited):
             raise TypeError("Middleware is made by @middleware or Middleware.typed.")
 
-    def layers(self) -> tuple[Middleware[Any], ...]:
+    def in_order(self) -> tuple[Middleware[Any], ...]:
         if self.merge == "replace":
             return self.own
         return self.own + self.inherited if self.merge == "prepend" else self.inherited + self.own
 
     def shapes(self, tool: str, handler_takes: Codec[Any]) -> tuple[Codec[Any], ...]:
-        """What each layer is given, and last what the handler is."""
+        """What each middleware is given, and last what the handler is."""
         shapes = [handler_takes]
-        for layer in reversed(self.layers()):
-            if layer.reshaping is None:
+        for one in reversed(self.in_order()):
+            if one.reshaping is None:
                 shapes.append(shapes[-1])
                 continue
-            if problem := why_unfit(layer.reshaping.expects.schema, shapes[-1].schema, "arguments"):
-                raise ShapeMismatch(f"Middleware {layer.name} does not fit {tool}: {problem}.")
-            shapes.append(layer.reshaping.presents)
+            if problem := why_unfit(one.reshaping.expects.schema, shapes[-1].schema, "arguments"):
+                raise ShapeMismatch(f"Middleware {one.name} does not fit {tool}: {problem}.")
+            shapes.append(one.reshaping.presents)
         return tuple(reversed(shapes))

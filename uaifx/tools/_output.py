@@ -2,19 +2,24 @@
 
 import types
 import typing
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeAlias, final
 
 import attrs
 
-from uaifx.llm import Document, Failure, Image, Ok, ToolResult
+from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
 
+from ._whole import Blob, is_text, keep_whole, value_as_text, with_text_files
 from .schema import Codec, codec_for, codec_from_schema
 from .schema._codec import result_codec
 
+MAX_OUTPUT_BYTES = 256 * 2**10
+MAX_ATTACHMENT_BYTES = 20 * 2**20
 MAX_REASON_CHARS = 8000
+PAGE_BYTES = 16 * 2**10
 
+_NOTE_BYTES = 300
 _MEDIA = (Image, Document)
 ANY_VALUE: Codec[Any] = codec_for(Any)
 
@@ -87,3 +92,43 @@ def encode_output(value: object, codec: Codec[Any]) -> ToolResult:
         value = rest[0] if len(rest) == 1 else rest or "See the attached files."
         return Ok(codec.encode(value), attachments=files)
     return Ok(codec.encode(value))
+
+
+@attrs.frozen
+class Pager:
+    """How middleware lets the model read on in a result that is cut, with a `tool` of its own."""
+
+    limit: int
+    keep: Callable[[Blob, int], str]
+    """Tells the model how to go on at an offset."""
+    tool: Any
+
+
+def cut_to_fit(result: Ok, limit: int, pager: Pager | None) -> Ok:
+    """`result` if it is small enough for a model. Otherwise its start, which leads to the whole."""
+    limit = min(limit, pager.limit) if pager else limit
+    read, attached, files = len(encode_json(result.value)), 0, result.attachments
+    for file in files:
+        attached += (size := len(file.data or b""))
+        read += size if is_text(file) else 0
+    if read <= limit and attached <= MAX_ATTACHMENT_BYTES:
+        return result
+    whole, text, notes = keep_whole(result), value_as_text(result), []
+    if read <= limit:
+        start = text.decode()
+    else:
+        text, files = with_text_files(text, result), tuple(f for f in files if not is_text(f))
+        room = max(limit - _NOTE_BYTES, limit // 2)
+        start = text[: min(room, PAGE_BYTES)].decode(errors="ignore")
+        while start and len(encode_json(start)) > room:  # escapes take room too
+            start = start[: len(start) * 3 // 4]
+        shown = len(start.encode())
+        notes.append(f"The tool ran, and this is only the start of its {len(text)} bytes.")
+        notes.append(
+            pager.keep(whole.text, shown) if pager and whole else "Ask for less at a time."
+        )
+    if attached > MAX_ATTACHMENT_BYTES:
+        notes.append(f"The attached files have {attached} bytes, which is too much to show.")
+        files = ()
+    value = f"{start}\n[{' '.join(notes)}]"
+    return attrs.evolve(result, value=value, attachments=files, whole=whole)

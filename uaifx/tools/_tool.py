@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import (
+    TYPE_CHECKING,
     Any,
     ClassVar,
     Concatenate,
@@ -23,7 +24,7 @@ from typing import (
 
 import attrs
 from attrs.validators import ge, gt, instance_of, optional
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from uaifx.effect import Requirements
 from uaifx.effect._requirements import signature_of
@@ -32,12 +33,16 @@ from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor
 from ._context import ToolContext, context_services
 from ._errors import ToolValidationError
 from ._middleware import Merge, Middleware, Stack
-from ._output import output_codec
-from ._overflow import MAX_OUTPUT_BYTES
+from ._output import MAX_OUTPUT_BYTES, output_codec
 from ._policy._patterns import is_predicate
 from .schema import Codec, SchemaMismatch, UnsupportedType, codec_for, codec_from_schema, describe
 from .schema._codec import arguments_codec
 
+if TYPE_CHECKING:
+    from ._toolkit import Toolkit
+    from .commands._definition import CommandClient, Definition
+
+C = TypeVar("C")
 Needs = TypeVar("Needs", covariant=True, default=Never)
 R = TypeVar("R", default=Never)
 F = TypeVar("F", bound=Callable[..., object], default=Callable[..., object])
@@ -197,11 +202,17 @@ class Tool(Generic[Needs]):
         descriptor = ToolDescriptor(name, description, arguments.schema)
         return InteractionTool(descriptor, arguments, "Tool.interaction", _codec(answer))
 
-    # `uaifx.tools.commands` builds on this module, and sets these two when it is imported.
-    definition: ClassVar[Callable[..., Any]]
-    """`uaifx.tools.commands.definition`, without its types."""
-    client: ClassVar[Callable[..., Any]]
-    """`uaifx.tools.commands.client`, without its types."""
+    if TYPE_CHECKING:  # `uaifx.tools.commands` builds on this module, and adds these two
+
+        @staticmethod
+        def definition(
+            name: str, commands: TypeForm[C], *, version: str = "1.0"
+        ) -> "Definition[C]":
+            """The same as `uaifx.tools.commands.definition`."""
+
+        @staticmethod
+        def client(definition: "Definition[C]", toolkit: "Toolkit[R]") -> "CommandClient[C, R]":
+            """The same as `uaifx.tools.commands.client`."""
 
 
 _DESCRIBING = ("description", "output", "strict", "requires")
@@ -222,9 +233,9 @@ class LocalTool(Tool[Needs]):
     own_description: str
     stack: Stack = attrs.Factory(Stack)
     middleware: tuple[Middleware[Any], ...] = ()
-    """The stack's layers, outermost first."""
+    """The stack in order, outermost first."""
     shapes: tuple[Codec[Any], ...]
-    """The arguments that each layer takes, and last those of the handler."""
+    """The arguments that each middleware takes, and last those of the handler."""
     needs_approval: bool | Callable[[ToolCall], bool] = False
     idempotent: bool = attrs.field(default=False, validator=instance_of(bool))
     inner: Mapping[str, Tool[Any]] = attrs.Factory(dict)
@@ -244,7 +255,7 @@ class LocalTool(Tool[Needs]):
     @property
     def requires(self) -> Requirements:
         own = Requirements(self.services, self.name)
-        return Requirements.union([own, *(layer.requires for layer in self.middleware)])
+        return Requirements.union([own, *(one.requires for one in self.middleware)])
 
     def with_middleware(
         self, middleware: Middleware[R], *, merge: Merge | None = None
@@ -262,8 +273,8 @@ class LocalTool(Tool[Needs]):
         return self._restacked(attrs.evolve(self.stack, inherited=inherited))
 
     def _restacked(self, stack: Stack) -> "LocalTool[Any]":
-        layers, shapes = stack.layers(), stack.shapes(self.name, self.shapes[-1])
-        described = (layer.reshaping.description for layer in layers if layer.reshaping)
+        ordered, shapes = stack.in_order(), stack.shapes(self.name, self.shapes[-1])
+        described = (one.reshaping.description for one in ordered if one.reshaping)
         descriptor = attrs.evolve(
             self.descriptor,
             description=next(filter(None, described), self.own_description),
@@ -274,7 +285,7 @@ class LocalTool(Tool[Needs]):
             descriptor=descriptor,
             arguments=shapes[0],
             stack=stack,
-            middleware=layers,
+            middleware=ordered,
             shapes=shapes,
         )
 

@@ -80,8 +80,8 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             raise TypeError("Build a toolkit with Toolkit.make(...) or Toolkit.from_iterable(...).")
         self._tools = _tools
         self._vetted: set[tuple[str, ...]] = set()
-        layers = (one for tool in _tools.values() for one in getattr(tool, "middleware", ()))
-        self._callable = _with_readers(_tools, layers)
+        stack = (one for tool in _tools.values() for one in getattr(tool, "middleware", ()))
+        self._callable = _with_readers(_tools, stack)
         self._descriptors = tuple(tool.descriptor for tool in self._callable.values())
         self.kinds: Mapping[str, str] = {name: tool.kind for name, tool in _tools.items()}
         self.requires = Requirements.union(tool.requires for tool in _tools.values())
@@ -257,10 +257,10 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
 
 
 def _with_readers(
-    tools: Mapping[str, AnyTool[Any]], layers: Iterable[Middleware[Any]]
+    tools: Mapping[str, AnyTool[Any]], stack: Iterable[Middleware[Any]]
 ) -> Mapping[str, AnyTool[Any]]:
     """A pager's tool is no member of the toolkit, so it is never renamed, wrapped or doubled."""
-    for reader in {layer.pager.tool for layer in layers if layer.pager}:
+    for reader in {one.pager.tool for one in stack if one.pager}:
         if (namesake := tools.get(reader.name)) is None:
             tools = {**tools, reader.name: reader}
         elif namesake is not reader:
@@ -277,7 +277,11 @@ def _at_any_depth(tools: Mapping[str, Tool[Any]]) -> Iterator[Tool[Any]]:
 
 def _targets(tools: Mapping[str, Tool[Any]]) -> list[Target]:
     return [
-        Target(tool.name, [shape.schema for shape in getattr(tool, "shapes", [tool.arguments])])
+        Target(
+            tool.name, [one.schema for one in tool.shapes], getattr(tool.handler, "__name__", "")
+        )
+        if isinstance(tool, LocalTool)
+        else Target(tool.name, [tool.arguments.schema], "")
         for tool in _at_any_depth(tools)
     ]
 

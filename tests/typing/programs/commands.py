@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol, assert_type
 
-from uaifx import Env, ToolContext, Toolkit
-from uaifx.tools.commands import Stdio, client, command, definition
+from uaifx import Env, Tool, ToolContext, Toolkit
+from uaifx.tools.commands import Stdio, client, command
 from uaifx.tools.shell import Refused, Shell, TimedOut, bash, bash_definition
 
 
@@ -30,7 +30,7 @@ class Files(Protocol):
     def age(self, path: str) -> float: ...
 
 
-files = definition("files", Files, version="1.2")
+files = Tool.definition("files", Files, version="1.2")
 
 
 @Files.cat.handler
@@ -62,7 +62,7 @@ assert_type(kit, Toolkit[Disk | Clock])
 
 
 async def calls(env: Env[Disk | Clock], poor: Env[Disk]) -> None:
-    api = client(files, kit).using(env)
+    api = Tool.client(files, kit).using(env)
     assert_type(await api.cat("a", limit=1), int)
     assert_type(await api.age(path="a").result(cards=[]), float)
     collected = await api.cat("a").collect(stdin=b"", limit=10)
@@ -75,7 +75,7 @@ async def calls(env: Env[Disk | Clock], poor: Env[Disk]) -> None:
         assert_type(await running.result(), int)
 
     # rejected: argument Clock
-    client(files, kit).using(poor)
+    Tool.client(files, kit).using(poor)
     # rejected: argument str
     await api.cat(1)
     # rejected: argument int

@@ -1,8 +1,8 @@
 """Refuses a rule that cannot work on the tools that it meets.
 
-One wallet may serve many toolkits, so a rule that concerns none of these tools is no mistake. It
-is one if it names a tool and does not fit its arguments, or if it narrowly misses a tool that it
-then leaves unguarded.
+One wallet may serve many toolkits, so a rule that concerns none of these tools need not be a
+mistake. It is one if it names a tool and does not fit its arguments, or if it narrowly misses a
+tool that it then leaves unguarded.
 """
 
 import re
@@ -22,6 +22,10 @@ from ._permissions import Rule
 
 _COMBINING = ("allOf", "anyOf", "oneOf", "prefixItems", "items", "then", "else")
 _TYPES = {str: {"string"}, bool: {"boolean"}, int: {"integer", "number"}, float: {"number"}}
+_WAY_OUT = {
+    "deny": "If the rule is meant for another tool, give this one a rule of its own.",
+    "RequireApproval": "If the rule is meant for another tool, write it as a function of the call.",
+}
 
 
 @attrs.frozen
@@ -30,48 +34,60 @@ class Target:
 
     name: str
     schemas: Sequence[JsonObject]
+    function: str
+    """What its handler is called in Python, which is not the name that rules go by."""
 
 
 def vet(rules: Sequence[Rule], tools: Sequence[Target], elsewhere: Sequence[Target]) -> None:
     """Raises `InvalidRule`. `elsewhere` are other tools that the rules are known to apply to."""
     allowing = [rule for rule in rules if not rule.guards]
+    guarding = [rule for rule in rules if rule.guards]
     for rule in rules:
-        named = [tool for tool in tools if rule.names(tool.name)]
-        also_named = [tool for tool in elsewhere if rule.names(tool.name)]
-        problems = [(tool, _misfit(rule, tool)) for tool in named]
-        works = not all(p for _, p in problems) or any(not _misfit(rule, t) for t in also_named)
-        if named and not works and rule.tool != "*":
-            raise InvalidRule(f"{rule!r} cannot match: {problems[0][1]}.")
+        misfits = [(tool, _misfit(rule, tool)) for tool in tools if rule.names(tool.name)]
+        others = [_misfit(rule, tool) for tool in elsewhere if rule.names(tool.name)]
+        works = "" in (*(problem for _, problem in misfits), *others)
+        if misfits and not works and rule.tool != "*":
+            raise InvalidRule(f"{rule!r} cannot match: {misfits[0][1]}.")
         if not rule.guards:
             continue
-        misses = [(t, problem) for t, problem in problems if problem and _is_meant(rule, t, works)]
-        if not (named or also_named):
-            alike = (t for t in tools if _resembles(rule.tool, t.name) and not _misfit(rule, t))
-            # One that is allowed by its very name was not overlooked.
-            allowed = set() if rule.arguments else {one.tool for one in allowing}
-            misses = [
-                (t, "its name is similar, but does not match")
-                for t in alike
-                if t.name not in allowed
-            ]
+        if misfits or others:
+            misses = [(tool, why) for tool, why in misfits if why and _is_meant(rule, tool, works)]
+        else:
+            misses = [(tool, "the names differ") for tool in _near_misses(rule, tools, allowing)]
         for tool, problem in misses:
             may_run = not allowing or any(one.names(tool.name) for one in allowing)
-            others = (one for one in rules if one.guards and one.names(tool.name))
-            if may_run and all(_misfit(one, tool) for one in others):
+            if may_run and all(_misfit(one, tool) for one in guarding if one.names(tool.name)):
                 raise InvalidRule(
-                    f"{rule!r} does not guard {tool.name}: {problem}. If the rule is meant for "
-                    f"another tool, give {tool.name} a rule of its own."
+                    f"{rule!r} does not guard {tool.name}: {problem}. {_WAY_OUT[rule.verb]}"
                 )
 
 
+def _near_misses(rule: Rule, tools: Sequence[Target], allowing: Sequence[Rule]) -> list[Target]:
+    """What a rule that names no tool may have been meant for."""
+    # One that is allowed by its very name was not overlooked.
+    allowed = set() if rule.arguments else {one.tool for one in allowing}
+    return [
+        tool
+        for tool in tools
+        if tool.name not in allowed
+        and (rule.tool == tool.function or _resembles(rule.tool, tool.name))
+        and not _misfit(rule, tool)
+    ]
+
+
 def _resembles(glob: str, name: str) -> bool:
-    """Whether they differ only by a namespace, by case and punctuation, or by a slip."""
-    wanted = "_".join(words(glob))
-    if glob.rpartition("__")[2] == name:
+    """Whether they differ only by a namespace, by case and punctuation, by the order of their
+    words, by words at the end, or by a slip."""
+    if glob.endswith(f"__{name}"):
         return True
-    for part in (name, *name.split("__")):
-        spelled = "_".join(words(part))
-        if fnmatchcase(spelled, wanted) or is_typo(spelled, wanted):
+    wanted, bare = words(glob), words(name.rpartition("__")[2])
+    if wanted[: len(bare)] == bare:
+        return True
+    for spelled in map(words, (name, *name.split("__"))):
+        if sorted(spelled) == sorted(wanted) or spelled[: len(wanted)] == wanted:
+            return True
+        text, pattern = "_".join(spelled), "_".join(wanted)
+        if fnmatchcase(text, pattern) or is_typo(text, pattern):
             return True
     return False
 

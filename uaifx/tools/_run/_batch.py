@@ -10,13 +10,11 @@ import trio
 
 from uaifx.effect import Emit, Env, Policy, open_plain_nursery
 from uaifx.llm import Failure, Ok, ToolCall, ToolResult
-from uaifx.llm._messages import answering
 
 from .._handles import NO_HANDLES, Handles
 from .._hiding import hiders, hiding, without_secrets
 from .._middleware import Installed, Middleware
-from .._output import ToolEvent, ToolOutput, ToolProgress
-from .._overflow import cut_to_fit
+from .._output import ToolEvent, ToolOutput, ToolProgress, cut_to_fit
 from .._policy._permissions import RequireApproval, Wallet
 from .._policy._questions import Answer
 from .._policy._suspension import Suspension
@@ -61,27 +59,46 @@ class Plan:
 
 
 class Batch:
+    """`results` has one result for each call, and is true at every moment."""
+
     def __init__(self, env: Env[Any], tools: Mapping[str, AnyTool[Any]], plan: Plan) -> None:
-        marks: list[Any] = env.policies((Step, RunScope))  # type: ignore[arg-type]
-        self._outer: Step | None = next((m for m in reversed(marks) if type(m) is Step), None)
-        """The middleware or handler that makes these calls."""
-        in_a_run = marks and type(marks[-1]) is RunScope
-        self._env = env if in_a_run else env.with_policy(RunScope())
         self._tools = tools
         self._plan = plan
-        self._shared = env.policies(Installed)
-        self._observers = env.policies(CallObserver)
-        self._is_guarded = bool(
-            plan.earlier or env.policies(Wallet) or env.policies(RequireApproval)
-        )
-        self._default_limit = math.inf if env.policies(Rehearsal) else None
+        self._outer: Step | None = None
+        """The middleware or handler that makes these calls."""
+        self._shared: list[Installed] = []
+        self._observers: list[CallObserver] = []
+        self._default_limit: float | None = None
+        self._is_guarded = bool(plan.earlier)
+        in_a_run = False
+        for policy in env.policies(Policy):
+            match policy:
+                case RunScope():
+                    in_a_run = True
+                case Step():
+                    self._outer, in_a_run = policy, False
+                case Installed():
+                    self._shared.append(policy)
+                case CallObserver():
+                    self._observers.append(policy)
+                case Wallet() | RequireApproval():
+                    self._is_guarded = True
+                case Rehearsal():
+                    self._default_limit = math.inf
+        self._env = env if in_a_run else env.with_policy(RunScope())
         self.results: list[ToolResult] = [*(plan.earlier or map(not_started, plan.calls))]
 
     async def run(self, emit: Emit[ToolEvent]) -> None:
-        resuming = self._plan.earlier is not None
-        due = [
-            at for at, result in enumerate(self.results) if not resuming or Suspension.of(result)
-        ]
+        due: Sequence[int] = range(len(self.results))
+        if self._plan.earlier is not None:
+            due = [at for at in due if Suspension.of(self.results[at])]
+        with self._outer.timer.busy() if self._outer else nullcontext():
+            if len(due) == 1:  # as in most turns; it needs no task of its own
+                await emit.buffered(await self._run_call(due[0], emit))
+            else:
+                await self._run_concurrently(due, emit)
+
+    async def _run_concurrently(self, due: Sequence[int], emit: Emit[ToolEvent]) -> None:
         queue = iter(due)
         errors: list[Exception] = []
         # Waiting for the reader matters only if it holds back a call that has not begun.
@@ -90,25 +107,24 @@ class Batch:
         async def work() -> None:
             for position in queue:
                 try:
-                    await self._run_call(position, emit)
+                    output = await self._run_call(position, emit)
                 except Exception as error:  # an observer's, which several calls may meet at once
                     errors.append(error)
                     nursery.cancel_scope.cancel()
                     return
-                await announce(ToolOutput(self.results[position]))
+                await announce(output)
 
-        with self._outer.timer.busy() if self._outer else nullcontext():
-            async with open_plain_nursery() as nursery:
-                for _ in due[: self._plan.concurrency]:
-                    nursery.start_soon(work)
+        async with open_plain_nursery() as nursery:
+            for _ in due[: self._plan.concurrency]:
+                nursery.start_soon(work)
         if errors:
             raise errors[0]
 
-    async def _run_call(self, position: int, emit: Emit[ToolEvent]) -> None:
+    async def _run_call(self, position: int, emit: Emit[ToolEvent]) -> ToolOutput:
         plan, call = self._plan, self._plan.calls[position]
         tool = self._tools.get(call.name)
         own = tool.middleware if isinstance(tool, LocalTool) else ()
-        layers = [one.middleware for one in self._shared] + [*own]
+        stack = [*(one.middleware for one in self._shared), *own] if self._shared else own
         key = plan.keys[position] if plan.keys else None
         earlier = Suspension.of(self.results[position]) if plan.earlier else None
         parent = self._outer.life if self._outer else None
@@ -116,26 +132,27 @@ class Batch:
             call, key, earlier, self.results, position, parent, self._observers, not plan.from_code
         )
         try:
-            if isinstance(tool, LocalTool) and (tool.takes_context or layers):
+            if isinstance(tool, LocalTool) and (tool.takes_context or stack):
                 send, receive = trio.open_memory_channel[object](tool.emit_buffer)
                 async with open_plain_nursery() as nursery:
                     nursery.start_soon(_forward, receive, call, emit)
                     with send:
-                        await self._see_through(life, tool, layers, send)
+                        await self._see_through(life, tool, stack, send)
             else:
-                await self._see_through(life, tool, layers, None)
+                await self._see_through(life, tool, stack, None)
         finally:
             life.results = []  # a failure's traceback holds `life`, which must not lead back to it
-        if not life.started and isinstance(result := self.results[position], Failure):
-            for layer in layers:
-                if layer.on_refusal is not None:
-                    layer.on_refusal(hiding(self._env, own), call, result)
+        if isinstance(result := self.results[position], Failure) and not life.started:
+            for one in stack:
+                if one.on_refusal is not None:
+                    one.on_refusal(hiding(self._env, own), call, result)
+        return ToolOutput(result)
 
     async def _see_through(
         self,
         life: CallLife,
         tool: AnyTool[Any] | None,
-        layers: Sequence[Middleware[Any]],
+        stack: Sequence[Middleware[Any]],
         progress: trio.MemorySendChannel[object] | None,
     ) -> None:
         env, plan, call = self._env, self._plan, life.ref.call
@@ -153,13 +170,15 @@ class Batch:
             ).run(call, plan.handles)
         if isinstance(result, Failure):
             result = self._final_failure(life, tool, result)
-        result = answering(call.id, call.name, result)
-        if isinstance(result, Ok) and isinstance(tool, LocalTool) and not plan.from_code:
-            # Last of all, so that middleware such as `redact` has seen the whole.
-            pagers = (
-                one.pager for one in reversed(layers) if one.pager and one.pager.tool is not tool
+            result = attrs.evolve(result, call_id=call.id, name=call.name)
+        else:
+            result = Ok(
+                result.value, attachments=result.attachments, call_id=call.id, name=call.name
             )
-            result = cut_to_fit(result, tool.max_output_bytes, next(pagers, None))
+            if isinstance(tool, LocalTool) and not plan.from_code:
+                # Last of all, so that middleware such as `redact` has seen the whole.
+                pagers = [one.pager for one in stack if one.pager and one.pager.tool is not tool]
+                result = cut_to_fit(result, tool.max_output_bytes, pagers[-1] if pagers else None)
         await life.end(result)
 
     def _final_failure(self, life: CallLife, tool: AnyTool[Any] | None, result: Failure) -> Failure:

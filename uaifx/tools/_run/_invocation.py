@@ -29,7 +29,6 @@ from .._names import did_you_mean
 from .._output import ANY_VALUE, encode_output
 from .._policy._permissions import Card, Wallet
 from .._policy._questions import Answer, Question
-from .._policy._suspension import Resumed
 from .._tool import AnyTool, LocalTool
 from ..schema import Codec, SchemaMismatch
 from ._call import CallLife
@@ -87,34 +86,40 @@ class Timer:
         return Failure("timeout", f"No {what} within {self.seconds:g} s. It may have taken effect.")
 
 
-@attrs.define(eq=False, repr=False)
 class Step(Policy):
-    """The host of a context. As a policy, it tells the calls that the code makes where they are."""
+    """One run of a middleware or of the handler, and what stands behind its context.
 
-    env: Env[Any]
-    """That of the batch."""
-    life: CallLife
-    gate: Gate | None
-    """Only a handler has it."""
-    tools: Mapping[str, AnyTool[Any]]
-    tool: LocalTool[Any]
-    call: ToolCall
-    arguments: Any
-    handles: Handles
-    depth: int
-    timer: Timer
-    progress: trio.MemorySendChannel[object]
-    """Is closed when the step ends, though a thread may outlive it."""
-    filters: tuple[ProgressFilter, ...]
-    resumed: Resumed | None
-    key: str
-    can_suspend: bool
+    As a policy, it tells the calls that this code makes where they are.
+    """
+
+    def __init__(
+        self,
+        of: "Invocation",
+        tool: LocalTool[Any],
+        call: ToolCall,
+        arguments: Any,
+        handles: Handles,
+        timer: Timer,
+        *,
+        is_handler: bool,
+    ) -> None:
+        assert of.progress is not None
+        self.tool, self.call, self.arguments, self.handles = tool, call, arguments, handles
+        self.env, self.tools, self.life, self.timer = of.env, of.tools, of.life, timer
+        self.key = of.life.ref.key
+        self.depth = of.depth + is_handler
+        self.can_suspend = is_handler and of.life.can_suspend
+        self.progress = of.progress.clone()
+        """Is closed when the step ends, though a thread may outlive it."""
+        self._filters = of.filters
+        self._gate = of.gate if is_handler else None
+        self.resumed = self._gate.take_resumed() if self._gate else None
 
     async def emit(self, event: object, first: tuple[ProgressFilter, ...] = ()) -> None:
         await trio.lowlevel.checkpoint()
         self.timer.sign_of_life()
         events = [event]
-        for one in (*first, *self.filters):
+        for one in (*first, *self._filters):
             events = [passed for event in events for passed in one.feed(event)]
         try:
             for event in events:
@@ -133,15 +138,15 @@ class Step(Policy):
         return self.timer.paused()
 
     async def ask(self, question: Question) -> Answer | None:
-        if self.gate is None:
+        if self._gate is None:
             raise RuntimeError("Only a tool's handler can ask. Middleware uses RequireApproval.")
         with self.timer.paused():
-            return await self.gate.ask(question)
+            return await self._gate.ask(question)
 
     def suspend(self, questions: Iterable[Question], state: Json) -> Failure:
-        if self.gate is None:
+        if self._gate is None:
             raise RuntimeError("Only a tool's handler can suspend; middleware is not resumed.")
-        return self.gate.suspend(self.call, questions, state)
+        return self._gate.suspend(self.call, questions, state)
 
 
 @attrs.define(eq=False)
@@ -172,17 +177,15 @@ class Invocation:
             self = attrs.evolve(self, env=hiding(self.env, tool.middleware))
         shared = self.shared
         own = max(0, index - len(shared))
-        layer, env, shape = None, self.env, tool.shapes[own]
+        middleware, env, shape = None, self.env, tool.shapes[own]
         if index < len(shared):
-            layer, env = shared[index].middleware, self._env_of(shared[index])
+            middleware, env = shared[index].middleware, self._env_of(shared[index])
         elif own < len(tool.middleware):
-            layer = tool.middleware[own]
+            middleware = tool.middleware[own]
         # The tool's own predicate and defaults belong to the handler's arguments.
         is_last_shape = shape is tool.shapes[-1]
-        keywords, marked = (
-            is_last_shape and tool.takes_keywords,
-            is_last_shape and tool.needs_approval,
-        )
+        keywords = is_last_shape and tool.takes_keywords
+        marked = is_last_shape and tool.needs_approval
         try:
             try:
                 arguments = None
@@ -190,13 +193,15 @@ class Invocation:
                     arguments = shape.decode(call.input)
                 elif refusal := await self.gate.admit(call, shape, keywords, marked):
                     return refusal
-                elif layer is None or layer.reshaping is not None:
+                elif middleware is None or middleware.reshaping is not None:
                     arguments = self.gate.take_arguments(call, shape, keywords)
             except SchemaMismatch as mismatch:
                 return invalid_arguments(call, mismatch)
-            if layer is None:
+            if middleware is None:
                 return await self._run_handler(tool, call, arguments, handles)
-            return await self._run_middleware(layer, env, index, tool, call, arguments, handles)
+            return await self._run_middleware(
+                middleware, env, index, tool, call, arguments, handles
+            )
         except Exception as error:
             if self.life.halted is None:
                 return self._failure_of(tool, error)
@@ -210,7 +215,7 @@ class Invocation:
 
     async def _run_middleware(
         self,
-        layer: Middleware[Any],
+        middleware: Middleware[Any],
         env: Env[Any],
         index: int,
         tool: LocalTool[Any],
@@ -218,7 +223,7 @@ class Invocation:
         arguments: Any,
         handles: Handles,
     ) -> ToolResult:
-        filters = tuple(make() for make in layer.filters)
+        filters = tuple(make() for make in middleware.filters)
         inner = attrs.evolve(self, filters=(*filters, *self.filters)) if filters else self
 
         async def forward(forwarded: ToolCall, replaced: Handles | None = None, /) -> ToolResult:
@@ -231,14 +236,14 @@ class Invocation:
                     raise RuntimeError(f"Middleware renames a call in a circle: {circle}.")
                 return await attrs.evolve(inner, visited=visited).run(forwarded, passed)
 
-        function = self._observed(layer) if self.life.observers else layer.handler
+        function = self._observed(middleware) if self.life.observers else middleware.handler
         await self.life.begin(tool.idempotent)
-        timer = Timer(math.inf if layer.is_builtin else self.default_limit)
-        step = self._step(None, tool, call, arguments, handles, timer)
+        timer = Timer(math.inf if middleware.is_builtin else self.default_limit)
+        step = Step(self, tool, call, arguments, handles, timer, is_handler=False)
         with timer.scope, step.progress:
             async with open_scope() as scope:
                 ctx: ToolContext[Any] = ToolContext(
-                    env.with_policy(step), layer.requires, scope, step
+                    env.with_policy(step), middleware.requires, scope, step
                 )
                 result = await function(ctx, call, forward)
             for at, one in enumerate(filters):
@@ -246,7 +251,7 @@ class Invocation:
                     await step.emit(held_back, filters[at + 1 :])
             if not isinstance(result, (Ok, Failure)):
                 raise TypeError(
-                    f"Middleware {layer.name} must return Ok or Failure, not {type(result)}."
+                    f"Middleware {middleware.name} must return Ok or Failure, not {type(result)}."
                 )
             return self._encode(tool, result, ANY_VALUE)
         return timer.failure()
@@ -260,73 +265,49 @@ class Invocation:
             handles = {name: handle.delivered() for name, handle in handles.items()}
             for delivered in handles.values():
                 delivered.busy = timer.busy
-        function = self._observed(tool) if self.life.observers else tool.handler
-        begin = functools.partial(self.life.begin, tool.idempotent, call)
-
-        async def handle(*context: ToolContext[Any]) -> object:
-            if tool.takes_keywords:
-                work = functools.partial(function, *context, **arguments)
-            else:
-                work = functools.partial(function, *context, arguments)
-            try:
-                # An observer may have put an async function in place of a sync handler.
-                if not (tool.is_async or inspect.iscoroutinefunction(function)):
-                    value = await run_in_thread(tool, work, timer.seconds, timer.paused, begin)
-                    return await value if inspect.isawaitable(value) else value
-                with timer.paused() if self.life.observers else nullcontext():
-                    await begin()
-                return await work()
-            except SystemExit as error:  # argparse's answer to a model's bad arguments
-                raise RuntimeError(f"The tool raised {error!r}") from error
-
         with timer.scope:
             if not tool.takes_context:
-                return self._encode(tool, await handle(), tool.output)
-            step = self._step(self.gate, tool, call, arguments, handles, timer)
+                value = await self._call_function(tool, call, timer, arguments)
+                return self._encode(tool, value, tool.output)
+            step = Step(self, tool, call, arguments, handles, timer, is_handler=True)
             env = self.env.with_policy(step)
             if cards := [card for card in handles.values() if isinstance(card, Card)]:
                 env = env.with_policy(Wallet(*cards))
             with step.progress:
                 async with open_scope() as scope:
-                    value = await handle(ToolContext(env, tool.services, scope, step))
+                    ctx: ToolContext[Any] = ToolContext(env, tool.services, scope, step)
+                    value = await self._call_function(tool, call, timer, arguments, ctx)
             return self._encode(tool, value, tool.output)
         return timer.failure()
 
-    def _step(
-        self,
-        gate: Gate | None,
-        tool: LocalTool[Any],
-        call: ToolCall,
-        arguments: Any,
-        handles: Handles,
-        timer: Timer,
-    ) -> Step:
-        assert self.progress is not None
-        return Step(
-            env=self.env,
-            life=self.life,
-            gate=gate,
-            tools=self.tools,
-            tool=tool,
-            call=call,
-            arguments=arguments,
-            handles=handles,
-            depth=self.depth + (gate is not None),
-            timer=timer,
-            progress=self.progress.clone(),
-            filters=self.filters,
-            resumed=gate.take_resumed() if gate else None,
-            key=self.life.ref.key,
-            can_suspend=gate is not None and self.life.can_suspend,
-        )
+    async def _call_function(
+        self, tool: LocalTool[Any], call: ToolCall, timer: Timer, arguments: Any, *ctx: object
+    ) -> object:
+        life = self.life
+        function = self._observed(tool) if life.observers else tool.handler
+        if tool.takes_keywords:
+            work = functools.partial(function, *ctx, **arguments)
+        else:
+            work = functools.partial(function, *ctx, arguments)
+        try:
+            # An observer may have put an async function in place of a sync handler.
+            if tool.is_async or inspect.iscoroutinefunction(function):
+                with timer.paused() if life.observers else nullcontext():
+                    await life.begin(tool.idempotent, call)
+                return await work()
+            begin = functools.partial(life.begin, tool.idempotent, call)
+            value = await run_in_thread(tool, work, timer.seconds, timer.paused, begin)
+            return await value if inspect.isawaitable(value) else value
+        except SystemExit as error:  # argparse's answer to a model's bad arguments
+            raise RuntimeError(f"The tool raised {error!r}") from error
 
     def _env_of(self, installed: Installed) -> Env[Any]:
-        env, layer = installed.env, installed.middleware
-        if layer.is_builtin and layer.requires:
+        env, middleware = installed.env, installed.middleware
+        if middleware.is_builtin and middleware.requires:
             # A key function says whose call this is, so it must see the user who was bound last.
             since = (step.env for step in self.env.policies(Step)[len(env.policies(Step)) :])
             for nearer in (*since, self.env):
-                keys: list[Any] = [key for key in layer.requires if key in nearer]
+                keys: list[Any] = [key for key in middleware.requires if key in nearer]
                 for key in keys:
                     env = env.bind(key).to(service(nearer, key))
         return env.under_policy_of(self.env)

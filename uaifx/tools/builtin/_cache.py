@@ -63,12 +63,12 @@ def cache(
         repeatable = ctx.tool.idempotent or not idempotent_only
         if not repeatable or ctx.handles or ctx.tool.needs_approval:
             return await next(call)
-        if (key := _key(layer, ctx, call, scope)) is None:
+        if (key := _key(this, ctx, call, scope)) is None:
             return await next(call)
         return await flights.get().answer(key, ctx.depth, call, next)
 
-    layer: Middleware[R] = Builtin("cache", handle, needs_of(scope, "cache"))
-    return layer
+    this: Middleware[R] = Builtin("cache", handle, needs_of(scope, "cache"))
+    return this
 
 
 @attrs.frozen
@@ -175,7 +175,7 @@ class _Identity:
 
 
 def _key(
-    layer: Middleware[Any], ctx: ToolContext[Any], call: ToolCall, scope: KeyOf[Any] | None
+    this: Middleware[Any], ctx: ToolContext[Any], call: ToolCall, scope: KeyOf[Any] | None
 ) -> Hashable | None:
     try:
         arguments = hashlib.sha256(json.dumps(call.input, sort_keys=True).encode()).digest()
@@ -183,7 +183,7 @@ def _key(
         return None
     tool = cast(LocalTool[Any], ctx.tool)
     stack = [*(one.middleware for one in ctx.policies(Installed)), *tool.middleware]
-    skipped_by_a_hit = stack[stack.index(layer) + 1 :] if layer in stack else stack
+    skipped_by_a_hit = stack[stack.index(this) + 1 :] if this in stack else stack
     # `wrap` and `namespace` copy a tool, but keep its handler and its codec.
     code = tuple(map(_Identity, (tool.handler, tool.shapes[-1], *skipped_by_a_hit)))
     return code, call.name, arguments, _run_of(ctx) if scope is None else scope(ctx, call)

@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from typing import Annotated, Never
-from weakref import WeakValueDictionary
 
 import trio
 from annotated_types import Ge, Len
@@ -13,16 +12,15 @@ from uaifx.llm import ToolCall, ToolResult
 from .._context import ToolContext
 from .._errors import ToolFailure
 from .._middleware import Middleware, Next
-from .._overflow import PAGE_BYTES, Pager, WholeResult
+from .._output import PAGE_BYTES, Pager
 from .._tool import tool
+from .._whole import Blob
 from ._common import Builtin, check_count
 
 _MAX_KEPT = 1024
 _MAX_MATCHES = 30
 _CONTEXT_BYTES = 150
 _SEARCH_BYTES = 2**20
-
-_by_id: WeakValueDictionary[str, WholeResult] = WeakValueDictionary()
 
 
 @tool(idempotent=True)
@@ -38,7 +36,7 @@ async def read_result(
         offset: The byte at which to start reading or searching.
         search: Plain text to look for, in any case. Each match is given with its offset.
     """
-    if (whole := _by_id.get(id)) is None:
+    if (whole := Blob.by_id.get(id)) is None:
         raise ToolFailure("No result with that id is kept. To get it, call its tool again.")
     if offset >= whole.size:
         raise ToolFailure(f"The result has only {whole.size} bytes.")
@@ -49,7 +47,7 @@ async def read_result(
     return f"{page}\n[Bytes {offset} to {end} of {whole.size}. {more}]"
 
 
-async def _matches(whole: WholeResult, search: str, offset: int) -> str:
+async def _matches(whole: Blob, search: str, offset: int) -> str:
     spellings = (search, search.lower(), search.upper(), search.title())  # bytes fold only ASCII
     needles = {one.encode(errors="replace").lower() for one in spellings}
     lines: list[str] = []
@@ -77,21 +75,21 @@ def page_results(*, over: int = 2 * PAGE_BYTES, max_bytes: int = 256 * 2**20) ->
 
     Args:
         over: Results of more bytes than this are cut, even if their tool's limit is higher.
-        max_bytes: A result can be read for as long as a history in this process holds it. Besides
-            those, the latest results are kept on disk up to this size, for a run that is loaded
-            from storage.
+        max_bytes: A result can be read for as long as a history or a journal holds it. Besides
+            those, the latest results are kept on disk up to this size, for a history that was
+            dumped and is loaded again in this process.
     """
     check_count("over", over)
     check_count("max_bytes", max_bytes)
-    kept: OrderedDict[str, WholeResult] = OrderedDict()
+    kept: OrderedDict[str, Blob] = OrderedDict()
 
-    def keep(whole: WholeResult, offset: int) -> str:
+    def keep(whole: Blob, offset: int) -> str:
         id = whole.id
-        _by_id[id] = kept[id] = whole
+        kept[id] = whole
         kept.move_to_end(id)
-        size = sum(one.size_on_disk for one in kept.values())
+        size = sum(one.size for one in kept.values())
         while size > max_bytes or len(kept) > _MAX_KEPT:
-            size -= kept.popitem(last=False)[1].size_on_disk
+            size -= kept.popitem(last=False)[1].size
         return f'To read on or to search, call {read_result.name} with id "{id}", offset {offset}.'
 
     async def handle(ctx: ToolContext, call: ToolCall, next: Next) -> ToolResult:

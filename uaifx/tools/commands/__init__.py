@@ -10,8 +10,8 @@ from ._pipe import PipeReader, PipeWriter, pipe
 from ._serving import declared_error
 from ._streams import Input, Output, Stdio
 
-Tool.definition = staticmethod(definition)
-Tool.client = staticmethod(client)
+Tool.definition = staticmethod(definition)  # type: ignore[method-assign]
+Tool.client = staticmethod(client)  # type: ignore[method-assign]
 
 __all__ = [
     "COLLECT_LIMIT",

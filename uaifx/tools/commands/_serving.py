@@ -18,8 +18,7 @@ from uaifx.llm import Failure, Json
 
 from .._context import CalledTool, ToolContext, context_services
 from .._errors import ToolFailure
-from .._output import MAX_REASON_CHARS
-from .._overflow import MAX_OUTPUT_BYTES
+from .._output import MAX_OUTPUT_BYTES, MAX_REASON_CHARS
 from .._tool import LocalTool, Tool
 from ..schema import describe
 from ..schema._codec import result_codec

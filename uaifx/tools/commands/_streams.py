@@ -120,7 +120,7 @@ class Output(_StreamHandle, SendStream):
     def wrap(self, wrapper: Callable[[SendStream], SendStream]) -> "Output":
         """The handle to forward in place of this one. `wrapper` writes to the stream it is given.
 
-        If it holds bytes back, flush it once the next layer has returned.
+        If it holds bytes back, flush it once `next` has returned.
         """
         self._check_owned()
         return Output(wrapper(self), self.abort)
