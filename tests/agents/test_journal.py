@@ -18,6 +18,7 @@ from uaifx import (
     StaleAnswer,
     StorageError,
     TextDelta,
+    Toolkit,
     ToolOutput,
     ToolProgress,
     Turn,
@@ -26,6 +27,8 @@ from uaifx import (
     agent,
     assistant,
     dump_history,
+    tool,
+    tool_call,
     user,
 )
 from uaifx.agents import (
@@ -241,3 +244,16 @@ async def test_a_journal_of_version_1_goes_on():
     expected = {"small": "paid", "a": "interrupted", "age": {"years": 7}, "boss": "boss is done"}
     assert results(state.history) == expected
     assert "They talked." in bank.model.requests[-1].messages[1].text
+
+
+async def test_the_whole_of_a_result_that_was_cut_is_stored_and_moves_with_it():
+    @tool
+    async def dump() -> str:
+        return "a" * 300_000
+
+    model, journal = ScriptedModel(tool_call("1", "dump"), "Done."), MemoryJournal()
+    await run_agent(model, Toolkit.make(dump), journal=journal)
+    history = stored(journal).history
+    for kept in (history, Transcript(entries_for(history)).history):
+        (result,) = kept[2].tool_results
+        assert (result.whole().value, result.value == "a" * 300_000) == ("a" * 300_000, False)

@@ -16,7 +16,8 @@
 | `ended`, `withdraws`                     | And its last messages were refused, and are left out |
 
 An entry leaves out what the earlier ones imply, such as a result's call id or a turn's model when
-it is that of the turn before. That keeps a journal near the size of its history.
+it is that of the turn before. That keeps a journal near the size of its history. A result that
+was cut for the model is stored with its `whole`, and a message with the `wholes` of its parts.
 """
 
 import typing
@@ -31,6 +32,8 @@ from uaifx.llm import (
     JsonObject,
     Message,
     ModelEvent,
+    Ok,
+    Part,
     ToolCall,
     ToolResult,
     Turn,
@@ -41,6 +44,7 @@ from uaifx.llm import (
 )
 from uaifx.llm._messages import answering
 from uaifx.tools import Answer, ToolOutput, ToolProgress
+from uaifx.tools._whole import keep_whole
 
 from ._events import (
     AgentEvent,
@@ -66,7 +70,7 @@ _TAGS = {kind: tag for tag, kind in _EVENTS.items()}
 
 def entries_for(history: Iterable[Message]) -> list[bytes]:
     """The entries of a journal that holds `history`, open questions included."""
-    messages = ({"message": to_json(message)} for message in history)
+    messages = map(message_json, history)
     return [encode_json(entry) for entry in ({"version": VERSION}, *messages)]
 
 
@@ -99,11 +103,39 @@ def _usual_finish(message: Message) -> str:
 
 
 def result_json(result: ToolResult) -> JsonObject:
-    return {k: v for k, v in to_json(result).items() if k not in ("call_id", "name")}
+    data = {k: v for k, v in to_json(result).items() if k not in ("call_id", "name")}
+    if isinstance(result, Ok) and result.whole:
+        data["whole"] = result_json(result.whole())
+    return data
 
 
-def result_from(data: Json, call: ToolCall) -> ToolResult:
-    return answering(call.id, call.name, from_json(data, ToolResult))
+def result_from(data: Json, call_id: str, name: str) -> ToolResult:
+    rest = {key: value for key, value in data.items() if key != "whole"}
+    result = answering(call_id, name, from_json(rest, ToolResult))
+    return _with_whole(result, data["whole"]) if "whole" in data else result
+
+
+def message_json(message: Message) -> JsonObject:
+    wholes = [
+        [at, result_json(part.whole())]
+        for at, part in enumerate(message.parts)
+        if isinstance(part, Ok) and part.whole
+    ]
+    return {"message": to_json(message), **({"wholes": wholes} if wholes else {})}
+
+
+def message_from(entry: JsonObject) -> Message:
+    message = from_json(entry["message"], Message)
+    parts = list(message.parts)
+    for at, whole in entry.get("wholes", ()):
+        parts[at] = _with_whole(parts[at], whole)
+    return attrs.evolve(message, parts=parts)
+
+
+def _with_whole(cut: Part, data: Json) -> Ok:
+    if isinstance(cut, Ok) and isinstance(whole := result_from(data, cut.call_id, cut.name), Ok):
+        return attrs.evolve(cut, whole=keep_whole(whole))
+    raise ValueError("only an Ok can have been cut")
 
 
 def resumption_json(resumption: Failure, slot: Slot) -> Json:

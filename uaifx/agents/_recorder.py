@@ -24,7 +24,7 @@ from uaifx.tools import Answer, CallObserver, ToolOutput, ToolProgress, Transiti
 from uaifx.tools._run._call import interrupted
 
 from ._decisions import Verdict
-from ._entries import answer_json, event_json, result_json, resumption_json, turn_json
+from ._entries import answer_json, event_json, message_json, result_json, resumption_json, turn_json
 from ._events import Compacted, ToolStarted, TurnRejected
 from ._journal import JournalWriter
 from ._round import Slot
@@ -46,7 +46,7 @@ class Recorder:
         if self._prompts or message.keeps is None:  # a summary of a prompt goes with it
             self._prompts = self._prompts + 1 if message.role == "user" else 0
         if self.writer:
-            self.append({"message": to_json(message)})
+            self.append(message_json(message))
 
     def turn(self, turn: Turn, verdict: Verdict) -> None:
         state = self.state

@@ -1,4 +1,4 @@
-"""Folds a journal's entries into a history, open questions and events. No I/O."""
+"""Folds a journal's entries into a history, open questions and events."""
 
 from collections.abc import Iterable
 from typing import Any, final
@@ -20,7 +20,7 @@ from uaifx.llm._usage import Bill, Tally
 from uaifx.tools import Answer, Question, ToolOutput
 
 from ._decisions import is_correction
-from ._entries import VERSION, event_from, result_from, resumption_from, turn_from
+from ._entries import VERSION, event_from, message_from, result_from, resumption_from, turn_from
 from ._events import (
     AnswerReceived,
     Compacted,
@@ -120,7 +120,7 @@ class Transcript:
                 return self._announce(slot, None)
             case {"result": result, "at": at}:
                 slot = state._slots[at]
-                slot.settle(result_from(result, slot.call))
+                slot.settle(result_from(result, slot.call.id, slot.call.name))
                 return self._announce(slot, slot.result)
             case {"waits": at, "resume": resume}:
                 state._slots[at].wait(resumption_from(resume, state._slots[at].call))
@@ -128,8 +128,8 @@ class Transcript:
                 state._slots[at].take(Answer(*answer))
                 state._slots[at].may_start = True
                 return [AnswerReceived(Answer(*answer))]
-            case {"message": message}:
-                return self._add(from_json(message, Message))
+            case {"message": _}:
+                return self._add(message_from(entry))
             case {"inner": event}:
                 return [event_from(event)]
             case {"used": bill}:
