@@ -205,7 +205,7 @@ class _Connection(Connection):
 
 
 def _open(path: Path, wait: float) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", wait, isolation_level=None, uri=True)
+    return sqlite3.connect(f"{path.as_uri()}?mode=rw", timeout=wait, isolation_level=None, uri=True)
 
 
 def _create_private(path: Path) -> None:
