@@ -11,7 +11,6 @@ from typing import Any, ParamSpec, TypeVar, final
 import trio
 
 from uaifx.effect import Context, Effect, Env, Events, Stream, effect
-from uaifx.effect._producer import CAPACITY
 
 from ._crossing import CLOSED, TrioTask, outlast, run_in_trio
 
@@ -222,9 +221,6 @@ class _Relay(Events[A, S]):
                 await self._for_demand.park()
             try:
                 self._unread.append(await source.__anext__())
-                # Events that wait already can cross together without asking the producer for more.
-                while source._has_unread() and len(self._unread) < CAPACITY:
-                    self._unread.append(await source.__anext__())
             except Exception as end:
                 self._end = self._end or end
         self._wake_readers()
