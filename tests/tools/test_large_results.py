@@ -15,6 +15,7 @@ from tests.tools.support import ENV, calls, result_of, results_of
 from tests.tools.test_executor import giving, passing
 from uaifx import Document, Image, Ok, Toolkit, agent, dump_history, tool, tool_call
 from uaifx.llm import encode_json
+from uaifx.store import open_store
 from uaifx.testing import ScriptedModel
 from uaifx.tools import DuplicateToolName
 from uaifx.tools.builtin import page_results, redact
@@ -144,3 +145,21 @@ async def test_only_the_latest_results_outlast_their_histories():
 def test_a_tool_of_the_readers_name_is_a_clash():
     with pytest.raises(DuplicateToolName, match="read_result"):
         Toolkit.make(giving("a", name="read_result")).wrap(page_results())
+
+
+async def test_a_journal_brings_back_the_whole_for_the_caller_and_for_paging(tmp_path):
+    text = LOG + "only in this test"
+
+    def toolkit():
+        return Toolkit.make(giving(text)).wrap(page_results())
+
+    async with open_store(tmp_path / "chats.db") as store:
+        run = agent(ask(), toolkit(), journal=store.journal("a"))
+        await run.drain().run(ScriptedModel(tool_call("0", "give"), "Done.").env)
+    del run, store
+    gc.collect()
+    async with open_store(tmp_path / "chats.db") as store:
+        (result,) = (await store.journal("a").history())[2].tool_results
+    assert result.whole().value == text
+    page = await toolkit().call(ENV, "read_result", {"id": id_in(result), "search": "only in"})
+    assert "only in this test" in page.value

@@ -12,15 +12,18 @@ from tests.agents.test_approver import agree, approving
 from tests.tools.support import ENV, calls, outcomes, result_of
 from uaifx import (
     Failure,
+    Message,
     Ok,
     Schedule,
     Tool,
     ToolCall,
     ToolContext,
     Toolkit,
+    assistant,
     dump_history,
     load_history,
     middleware,
+    open_questions,
     tool,
 )
 from uaifx.llm import AuthenticationError, OverloadedError, QuotaError
@@ -273,3 +276,35 @@ async def test_a_misnamed_call_finds_its_tool_among_thousands():
     kit = Toolkit.from_iterable(one.renamed(name) for name in [*names, "git__create_issue"])
     for name in ("git__create_isue", "create_issue"):
         assert "Did you mean git__create_issue?" in (await kit.call(ENV, name, {})).reason
+
+
+async def test_an_answer_starts_its_call_once_however_often_the_stream_is_opened(autojump_clock):
+    paid = []
+
+    @tool(needs_approval=True)
+    async def pay() -> str:
+        paid.append(await trio.sleep(1))
+        return "Paid."
+
+    kit, wanted = Toolkit.make(pay), calls("pay")
+    earlier = await kit.run(wanted).drain().run(ENV)
+    (question,) = open_questions([assistant(*wanted), Message("tool", earlier)])
+    resumed = kit.run(wanted, earlier=earlier, answers=[question.approve()]).drain()
+
+    async def resume():
+        assert [result.value for result in await resumed.run(ENV)] == ["Paid."]
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(resume)
+        nursery.start_soon(resume)
+    await resume()
+    assert len(paid) == 1
+
+
+async def test_a_tool_that_always_calls_itself_is_stopped():
+    @tool
+    async def again(ctx: ToolContext) -> Ok | Failure:
+        return await kit.call(ctx, "again", {})
+
+    kit = Toolkit.make(again)
+    assert "only 100 levels deep" in (await kit.call(ENV, "again", {})).reason

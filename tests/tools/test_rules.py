@@ -190,11 +190,18 @@ async def test_a_text_glob_allows_no_way_out_of_its_folder(path, expected):
         *("", "keys\\*", r".*\.pem$", "$HOME/.ssh/**", "${HOME}/x", "%APPDATA%/x", "C:/keys/**"),
         *("file:///keys/**", "!keys/**", "*.@(pem|key)", "{home}/keys", "*.{pem", "*.pem,*.key"),
         *("*.pem *.key", " keys/**", "keys/**\n", "keys/**.pem", "{a,b}" * 9),
+        *(".*.pem$", ".+[.]pem", "'*.pem'"),
     ],
 )
 def test_a_path_in_another_syntax_is_refused(pattern):
     with pytest.raises(InvalidRule, match=re.escape(repr(pattern))):
         PathGlob(pattern)
+
+
+@pytest.mark.parametrize("pattern", ["^https?://evil", ".*evil.*", ".*evil$"])
+def test_a_regular_expression_is_refused_as_a_glob(pattern):
+    with pytest.raises(InvalidRule, match="regular expression"):
+        Glob(pattern)
 
 
 @pytest.mark.parametrize("name", ["", "Bash(rm *)", "read, write", "read|write", "fs__.*", "read "])

@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, Never, Protocol, cast, final, overload
 
+import attrs
 import trio
 from typing_extensions import TypeVar
 
@@ -23,7 +24,7 @@ from ._policy._permissions import RequireApproval, Wallet, deny
 from ._policy._questions import Answer
 from ._policy._suspension import check_answers
 from ._policy._vetting import Target, vet
-from ._run._batch import DEFAULT_CONCURRENCY, Batch, Plan
+from ._run._batch import DEFAULT_CONCURRENCY, Batch, Plan, Resumption
 from ._run._call import REHEARSAL
 from ._run._gate import Guards
 from ._run._invocation import Step
@@ -182,7 +183,8 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             intercept: Acknowledge signals and ask interactions, as an agent's loop does. Otherwise
                 they fail as `non_local_tool`.
             earlier: The state in which a run of these calls ended. Only the pending ones run.
-            answers: For the questions of those pending calls.
+            answers: For the questions of those pending calls. Each starts its call once: if the
+                stream is opened again, as by `retry`, it goes on from where it was left.
             keys: The `ctx.idempotency_key` of each call, for a caller that may run one again.
                 They default to random ones, and a pending call keeps the key that it had.
 
@@ -199,6 +201,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             raise ValueError("earlier must hold one result for each call, in call order.")
         if plan.answers:
             check_answers(earlier or (), plan.answers)
+            plan = attrs.evolve(plan, resumption=Resumption(earlier or ()))
         return Stream(self.requires, lambda env: self._open(env, plan))
 
     async def call(
@@ -239,7 +242,8 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
         if trio.lowlevel.in_trio_run() and (rehearsal := REHEARSAL.get()):
             env = rehearsal.added_to(env)
         batch = Batch(env, self._callable_under(env), plan)
-        return open_producer(batch.run, batch.results)  # type: ignore[return-value]  # never suppresses
+        run = batch.resume if plan.resumption else batch.run
+        return open_producer(run, batch.results)  # type: ignore[return-value]  # never suppresses
 
     def _callable_under(self, env: Env[Any]) -> Mapping[str, AnyTool[Any]]:
         """Raises `InvalidRule`."""

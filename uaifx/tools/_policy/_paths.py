@@ -20,6 +20,8 @@ _WILDCARD = re.compile(r"[*?\[]")
 _CHOICE = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MISTAKES = {
     r"\\": "a backslash. Write / between names; this is no regular expression",
+    r"\$$|(^|/)\.\+": "the syntax of a regular expression. Write * for any text",
+    r"^'.*'$|^\".*\"$": "quotes around it",
     r"(^|/)(\$[A-Z{]|%\w+%)": "a variable. Pass it through os.path.expandvars",
     r"^\w+:/": "a URL scheme or a drive. Write a plain path",
     r"^[!^]|[@+!?*]\(|\|": "a negation or a group. Write {a,b} for a choice, and deny() for not",

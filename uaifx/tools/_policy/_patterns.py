@@ -5,6 +5,7 @@ allow rule needs all of them to match and a deny rule any, so doubt always ends 
 """
 
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias, final
@@ -33,6 +34,10 @@ class Glob:
 
     @_choices.default
     def _spelled_out(self) -> frozenset[str]:
+        if re.fullmatch(r"\^.+|\.\*.+(\.\*|\$)", self.pattern):
+            raise InvalidRule(
+                f"Glob({self.pattern!r}) is a regular expression. Write * for any text."
+            )
         return frozenset([self.pattern, *alternatives(self.pattern)])
 
     def _verdicts(self, text: str, denying: bool) -> Iterator[bool]:

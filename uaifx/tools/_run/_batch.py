@@ -43,6 +43,15 @@ class RunScope(Policy):
     __slots__ = ()
 
 
+@attrs.define
+class Resumption:
+    """All openings of a stream with answers share this, so that an answer starts its call once."""
+
+    results: Sequence[ToolResult]
+    """As the latest opening left them."""
+    turn: trio.Lock = attrs.Factory(trio.Lock)
+
+
 @attrs.frozen
 class Plan:
     """The arguments of `Toolkit.run`."""
@@ -53,6 +62,7 @@ class Plan:
     earlier: Sequence[ToolResult] | None = None
     answers: Sequence[Answer] = ()
     keys: Sequence[str] | None = None
+    resumption: Resumption | None = None
     handles: Handles = NO_HANDLES
     from_code: bool = False
     """Whether it is the one call of `Toolkit.call`, which is never suspended or cut."""
@@ -86,7 +96,15 @@ class Batch:
                 case Rehearsal():
                     self._default_limit = math.inf
         self._env = env if in_a_run else env.with_policy(RunScope())
-        self.results: list[ToolResult] = [*(plan.earlier or map(not_started, plan.calls))]
+        earlier = plan.resumption.results if plan.resumption else plan.earlier
+        self.results: list[ToolResult] = [*(earlier or map(not_started, plan.calls))]
+
+    async def resume(self, emit: Emit[ToolEvent]) -> None:
+        shared = self._plan.resumption
+        assert shared is not None
+        async with shared.turn:
+            self.results[:], shared.results = shared.results, self.results
+            await self.run(emit)
 
     async def run(self, emit: Emit[ToolEvent]) -> None:
         due: Sequence[int] = range(len(self.results))

@@ -39,6 +39,8 @@ logger = logging.getLogger("uaifx.tools")
 
 MAX_SILENCE = 3600.0
 """Seconds that code without a `timeout` may go without a sign of life."""
+MAX_DEPTH = 100
+"""Of calls within calls. An agent's `max_depth` does not bind a loop that a user wrote."""
 
 
 class Timer:
@@ -173,6 +175,8 @@ class Invocation:
         if not isinstance(tool := self.tools.get(call.name), LocalTool):
             return self._refusal(call, tool)
         await trio.lowlevel.checkpoint_if_cancelled()
+        if self.depth >= MAX_DEPTH:
+            return Failure("denied", f"Tools may call tools only {MAX_DEPTH} levels deep.")
         if index == 0 and tool.middleware:
             self = attrs.evolve(self, env=hiding(self.env, tool.middleware))
         shared = self.shared
