@@ -7,8 +7,8 @@ from pathlib import Path
 
 from compare import print_head, print_row
 from environments import measure
+from job import DELAY_LIMIT_MS as LIMIT_MS
 
-LIMIT_MS = 50
 # contender: (streams to begin with, colour)
 CONTENDERS = {
     "uaifx": (100, "#1a7f64"),

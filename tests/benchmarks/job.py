@@ -2,6 +2,7 @@
 
 PROMPT = "Do the work."
 TIMEOUT = 600
+DELAY_LIMIT_MS = 50
 RESULT = "result " * 30
 tool_runs = 0
 

@@ -142,7 +142,7 @@ async def measure(options, start):
 
 
 async def find_capacity(options):
-    """Add endless streams in steps of a fifth, until their deltas come far too late."""
+    """Add endless streams in steps of a fifth, until their deltas come too late."""
     sleep = importlib.import_module(options.loop).sleep
     delays, steps, flowing = [], [], set()
 
@@ -154,30 +154,34 @@ async def find_capacity(options):
         await run("stamped=1,pace_ms=20", on_text)
         raise AssertionError("an endless stream ended")
 
+    async def window(streams):
+        before, began = server_stats(options), clocks()
+        delays.clear()
+        await sleep(2)
+        cpu, wall = (now - then for now, then in zip(clocks(), began, strict=True))
+        seen, after = len(delays), server_stats(options)
+        return {
+            "streams": streams,
+            "p99_ms": 1000 * job.percentile(delays, 99),
+            "deltas_a_second": seen / wall,
+            "cpu": cpu / wall,
+            "server_cpu": (after["cpu_s"] - before["cpu_s"]) / wall,
+            "server_late_ms": after["late_ms"],
+        }
+
     async def ramp(start):
         streams = options.n
-        while not steps or steps[-1]["p99_ms"] < 100:
+        while not steps or steps[-1]["p99_ms"] < job.DELAY_LIMIT_MS:
             for number in range(len(flowing), streams):
                 start(stream, number)
                 await sleep(0.002)
             while len(flowing) < streams:
                 await sleep(0.05)
             await sleep(0.5)
-            before, began = server_stats(options), clocks()
-            delays.clear()
-            await sleep(2)
-            cpu, wall = (now - then for now, then in zip(clocks(), began, strict=True))
-            after = server_stats(options)
-            steps.append(
-                {
-                    "streams": streams,
-                    "p99_ms": 1000 * job.percentile(delays, 99),
-                    "deltas_a_second": len(delays) / wall,
-                    "cpu": cpu / wall,
-                    "server_cpu": (after["cpu_s"] - before["cpu_s"]) / wall,
-                    "server_late_ms": after["late_ms"],
-                }
-            )
+            windows = [await window(streams)]
+            if windows[0]["p99_ms"] >= job.DELAY_LIMIT_MS:  # one hiccup must not end the search
+                windows += [await window(streams), await window(streams)]
+            steps.append(sorted(windows, key=lambda one: one["p99_ms"])[len(windows) // 2])
             streams = round(streams * 1.2)
         finish(steps)
 

@@ -116,3 +116,18 @@ async def test_full_speed_comes_back(autojump_clock):
             for _ in range(10):
                 nursery.start_soon(client.generate, server.request())
     assert trio.current_time() == 300
+
+
+async def test_a_few_refusals_without_a_wait_slow_nobody_else(autojump_clock):
+    def reply(body):
+        if (prompt := body["messages"][0]["content"]) in unlucky:
+            unlucky.remove(prompt)
+            return refusal(429, {})
+        return [1, *says("ok")]
+
+    server, unlucky = MemoryServer(reply), set(map(str, range(0, 200, 10)))
+    async with Client(transport=server) as client, trio.open_nursery() as nursery:
+        for number in range(200):
+            nursery.start_soon(client.generate, server.request(prompt=str(number)))
+            await trio.sleep(0.02)
+    assert trio.current_time() < 4 + 1 + 1

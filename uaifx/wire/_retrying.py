@@ -27,6 +27,8 @@ _LONGEST_GAP = 2.0
 _GAP_HALF_LIFE = 15.0
 _FORGOTTEN_AFTER = 12 * _GAP_HALF_LIFE
 _FRUITLESS_SECONDS = 90.0
+_TELLING_SHARE = 0.3
+_REQUESTS_REMEMBERED = 32
 
 
 def retry_delay(
@@ -52,6 +54,9 @@ class _Brake:
     so that few are under way if the server refuses again, and soon only a `gap` apart. The gap
     doubles with each new round of refusals, and halves every 15 s. If the server takes nothing at
     all for 90 s, slowing down is no help, and requests are left to fail on their own schedules.
+
+    Shared capacity refuses a few requests at any rate, and names no wait. Braking for those would
+    end in a crawl, so refusals without a wait count only once they are a good share of all.
     """
 
     def __init__(self) -> None:
@@ -59,23 +64,27 @@ class _Brake:
         self._forget(-math.inf)
 
     def _forget(self, now: float) -> None:
-        self._set_at = self._judged_at = now
-        self._round_ends = self._held_until = self._next = -math.inf
+        self._set_at = self._judged_at = self._held_until = now
+        self._round_ends = self._next = -math.inf
         self._gap = self._caution = 0.0
         self._unrefused = 0  # of those let through since `_judged_at`
         self._futile = False
+        self._share_refused = 0.0
 
     def refused(self, asked: float) -> None:
         now = trio.current_time()
         if self._is_off():
             self._forget(now)
+        self._unrefused = max(0, self._unrefused - 1)
+        self._share_refused = min(1.0, self._share_refused + 1 / _REQUESTS_REMEMBERED)
+        if not asked and self._share_refused < _TELLING_SHARE:
+            return
         # Requests that were under way together are refused together, and make one round.
         if now >= self._round_ends:
             self._gap = min(_LONGEST_GAP, max(_FIRST_GAP, 2 * self._gap_at(now)))
             self._round_ends = now + max(asked, 1.0)
         self._held_until = max(self._held_until, now + asked)
         self._caution = _CAUTIOUS_GAP
-        self._unrefused = max(0, self._unrefused - 1)
 
     def is_needed(self) -> bool:
         return self._queue.locked() or not self._is_off()
@@ -100,6 +109,7 @@ class _Brake:
             self._futile = not self._unrefused and now < self._next + _FRUITLESS_SECONDS
             self._judged_at, self._unrefused = now, 0
         self._unrefused += 1
+        self._share_refused *= 1 - 1 / _REQUESTS_REMEMBERED
         self._next = now + max(self._gap_at(now), self._caution)
         self._caution *= 0.95
 
@@ -117,10 +127,8 @@ class Brakes:
 
     def failed(self, request: Request, error: ModelError) -> None:
         asked = error.retry_after or 0.0
-        if (
-            not ((error.kind == "rate_limit" or asked) and error.retryable)
-            or asked > MAX_RETRY_AFTER
-        ):
+        is_refusal = error.retryable and (error.kind == "rate_limit" or error.status == 429)
+        if not is_refusal or asked > MAX_RETRY_AFTER:
             return
         if (limit := _limit_of(request)) not in self._by_limit:
             self._by_limit = {key: one for key, one in self._by_limit.items() if one.is_needed()}
