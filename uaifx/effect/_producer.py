@@ -27,7 +27,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from itertools import islice
-from typing import Generic, Self, TypeAlias, final
+from typing import Any, Generic, Self, TypeAlias, final
 
 import trio
 from trio.lowlevel import Abort, Task
@@ -45,8 +45,8 @@ CAPACITY = 64
 
 
 # Tasks in the order in which they began to wait. One waits for every token, and this costs a
-# third as much as a `ParkingLot`.
-_Sleepers: TypeAlias = dict[Task, None]
+# third as much as a `ParkingLot`. A reader in asyncio code is a function that wakes it.
+_Sleepers: TypeAlias = dict[Task | Callable[[], None], None]
 
 
 @trio.lowlevel.enable_ki_protection
@@ -61,9 +61,12 @@ async def _sleep(among: _Sleepers) -> None:
 
 @trio.lowlevel.enable_ki_protection
 def _wake(sleepers: _Sleepers, most: int | None = None) -> None:
-    for task in [*(sleepers if most is None else islice(sleepers, most))]:
-        del sleepers[task]
-        trio.lowlevel.reschedule(task)
+    for sleeper in [*(sleepers if most is None else islice(sleepers, most))]:
+        del sleepers[sleeper]
+        if isinstance(sleeper, Task):
+            trio.lowlevel.reschedule(sleeper)
+        else:
+            sleeper()
 
 
 class Events(ABC, Generic[Out, State]):
@@ -86,9 +89,9 @@ class Events(ABC, Generic[Out, State]):
     def __aiter__(self) -> Self:
         return self
 
-    def _has_unread(self) -> bool:
-        """Whether a read is known not to wait."""
-        return False
+    def _queue(self) -> "Emit[Any] | None":
+        """The queue of a producer that is running, for a reader that is not a Trio task."""
+        return None
 
 
 @final
@@ -137,6 +140,12 @@ class Emit(Generic[In]):
             _wake(self._readers)
         return len(self._buffer) >= CAPACITY
 
+    def _ask_for_more(self) -> None:
+        if self._for_demand:
+            _wake(self._for_demand)
+        if self._for_room:
+            _wake(self._for_room, CAPACITY)
+
     async def _room(self) -> None:
         while len(self._buffer) >= CAPACITY:
             await self._wait(self._for_room)
@@ -167,8 +176,9 @@ class _Reader(Events[A, S]):
     def state(self) -> S:
         return self._state
 
-    def _has_unread(self) -> bool:
-        return bool(self._emit._buffer)
+    def _queue(self) -> Emit[Any] | None:
+        is_running = self._produce is None and self._end is None and not self._emit._closed
+        return self._emit if is_running else None
 
     async def __anext__(self) -> A:
         emit = self._emit
@@ -188,10 +198,7 @@ class _Reader(Events[A, S]):
             if self._produce is not None:
                 self._nursery.start_soon(self._run, self._produce, name=self._produce)
                 self._produce = None
-            if emit._for_demand:
-                _wake(emit._for_demand)
-            if emit._for_room:
-                _wake(emit._for_room, CAPACITY)
+            emit._ask_for_more()
             self._streak = 0
             await _sleep(emit._readers)
         return emit._buffer.popleft()
