@@ -59,7 +59,7 @@ async def test_runs_in_two_stores_overdraw_by_at_most_one_request(location):
         assert (outcomes.count("finished"), outcomes.count("over_budget")) == (21, 39)
 
 
-async def test_a_request_whose_process_died_counts_in_full(location):
+async def test_a_request_whose_process_died_still_counts(location):
     async with child(held_request, location) as process, open_store(location) as store:
         assert await process.line() == "asked"
         budget = store.budget("acme", tokens=1000)

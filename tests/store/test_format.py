@@ -19,9 +19,9 @@ def handed_out(location):
     """Puts the fixture at `location`. Gives a cursor and a question's id from that time."""
     if location.startswith("postgresql:"):
         sql(location, (FIXTURES / "store-v1.sql").read_text())
-        return "ac47ab4a-253-1", f"a68b21e4666a609d-{ASKED}"
+        return "b13ffb37-253-1", f"81dd74d08fca3fc8-{ASKED}"
     shutil.copyfile(FIXTURES / "store-v1.db", location)
-    return "fa18d994-253-1", f"299cb589ac2a208b-{ASKED}"
+    return "7471c8e9-253-1", f"f37fbe17e5c25d3d-{ASKED}"
 
 
 async def test_a_store_of_version_1_opens_whole_and_goes_on(location, handed_out):

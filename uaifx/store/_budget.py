@@ -63,15 +63,15 @@ class StoredBudget(Budget):
         self.dollars_used = None if self.dollars is None else dollars
         self._lost, self._read_at = account.lost, time.monotonic()
 
-    async def _hold(self, most: Amount) -> Callable[[Amount], None]:
-        line = self._line
-        if not line.lock.locked() and (settle := await self._reserve(most)):
+    async def _hold(self, most: Amount, if_lost: Amount | None = None) -> Callable[[Amount], None]:
+        line, if_lost = self._line, if_lost or most
+        if not line.lock.locked() and (settle := await self._reserve(most, if_lost)):
             return settle
         async with line.lock:
             used, deadline = self._used, trio.current_time() + MAX_WAIT
             while True:
                 line.settled = trio.Event()
-                if settle := await self._reserve(most):
+                if settle := await self._reserve(most, if_lost):
                     return settle
                 if self._used != used:
                     used, deadline = self._used, trio.current_time() + MAX_WAIT
@@ -81,7 +81,7 @@ class StoredBudget(Budget):
                     await line.settled.wait()
 
     async def _reserve(
-        self, most: Amount, *, doubts: bool = True
+        self, most: Amount, if_lost: Amount, *, doubts: bool = True
     ) -> Callable[[Amount], None] | None:
         """None if only the reservations of living processes are in the way."""
         session, name, number = self._session, escaped(self.name), new_number()
@@ -100,7 +100,7 @@ class StoredBudget(Budget):
 
         session.hold(number, lambda: None)
         try:
-            granted, account = await session.change(Reserve(name, number, most, has_room))
+            granted, account = await session.change(Reserve(name, number, most, if_lost, has_room))
         except BaseException:
             release(Amount())  # it may have gone through
             raise
@@ -112,5 +112,5 @@ class StoredBudget(Budget):
             return None
         if doubts and has_room(account.settled):
             await sleep_in_real_time(session.database.doubt)
-            return await self._reserve(most, doubts=False)
+            return await self._reserve(most, if_lost, doubts=False)
         raise self._refusal()

@@ -47,7 +47,8 @@ CREATE TABLE uaifx_budgets (
 );
 CREATE TABLE uaifx_reservations (
     reservation BIGINT PRIMARY KEY, budget {name} NOT NULL, process BIGINT NOT NULL,
-    tokens BIGINT NOT NULL, money BIGINT NOT NULL
+    tokens BIGINT NOT NULL, money BIGINT NOT NULL,
+    tokens_if_lost BIGINT NOT NULL, money_if_lost BIGINT NOT NULL
 );
 CREATE INDEX uaifx_reservations_budget ON uaifx_reservations (budget)
 """

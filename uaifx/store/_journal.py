@@ -181,6 +181,7 @@ class Following(Stream[Any, Never, FollowState]):
         )
         self.journal = journal
         self.after = after
+        self.wait = wait
 
 
 def status_of(seen: Sighting) -> JournalStatus:

@@ -1,7 +1,8 @@
 """What named budgets have used and reserved, within one transaction.
 
-A reservation stays in its table until it is settled. If its process is gone it counts as used,
-since the request may have been billed. One that only slept can still settle it for what it did use.
+A reservation stays in its table until it is settled. If its process is gone, the amount that was
+given for that case counts as used, since the request may have been billed. A process that only
+slept can still settle it for what it did use.
 """
 
 from collections.abc import Callable, Sequence
@@ -45,6 +46,7 @@ class Reserve(OfBudget):
 
     reservation: int
     most: Amount
+    if_lost: Amount
     has_room: Callable[[Amount], bool]
 
     def apply(self, transaction: "Transaction") -> tuple[bool, Account]:
@@ -123,31 +125,37 @@ class Ledger:
         run(
             "INSERT INTO uaifx_reservations {values}",
             [
-                (n, one.name, process, *_stored(one.most, _MOST_RESERVED)[1:])
-                for n, one in self.added.items()
+                (number, one.name, process, *_reserved(one.most), *_reserved(one.if_lost))
+                for number, one in self.added.items()
             ],
         )
 
 
 def read_accounts(connection: Connection, names: Sequence[str]) -> dict[str, Account]:
     rows = connection.select_for(
-        "name, process, steps, tokens, money",
+        "name, process, steps, tokens, money, tokens_if_lost, money_if_lost",
         """(WITH asked AS ({values})
-        SELECT name, NULL AS process, steps, tokens, money FROM uaifx_budgets
-        WHERE name IN (SELECT * FROM asked)
+        SELECT name, NULL AS process, steps, tokens, money, 0 AS tokens_if_lost, 0 AS money_if_lost
+        FROM uaifx_budgets WHERE name IN (SELECT * FROM asked)
         UNION ALL
-        SELECT budget, process, 0, sum(tokens), sum(money) FROM uaifx_reservations
-        WHERE budget IN (SELECT * FROM asked) GROUP BY budget, process) AS amounts""",
+        SELECT budget, process, 0, sum(tokens), sum(money), sum(tokens_if_lost), sum(money_if_lost)
+        FROM uaifx_reservations WHERE budget IN (SELECT * FROM asked)
+        GROUP BY budget, process) AS amounts""",
         [[name] for name in names],
     )
     living = connection.living_among(row[1] for row in rows)
     accounts = dict.fromkeys(names, Account())
-    for name, process, steps, tokens, money in rows:
+    for name, process, steps, *amounts in rows:
         part = "settled" if process is None else "reserved" if process in living else "lost"
+        tokens, money = amounts[2:] if part == "lost" else amounts[:2]
         amount = Amount(steps, int(tokens), int(money) / _PER_DOLLAR)
         total = amount.plus(getattr(accounts[name], part))
         accounts[name] = attrs.evolve(accounts[name], **{part: total})
     return accounts
+
+
+def _reserved(amount: Amount) -> tuple[int, int]:
+    return _stored(amount, _MOST_RESERVED)[1:]
 
 
 def _stored(amount: Amount, most: int) -> tuple[int, int, int]:

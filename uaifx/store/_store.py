@@ -88,7 +88,7 @@ class Store:
 
         The count is stored and the limits are not, so raise a cap by giving a higher one, and begin
         a new period with a new name. Dollars are counted only where `dollars` is given. If a
-        process dies during a request, that request counts for the most that it could have used.
+        process dies during a request, that request still counts, since it may have been billed.
         No request is sent while the store fails.
         """
         line = self._lines.setdefault(checked_name(name, "A budget's name"), Line())
