@@ -27,6 +27,7 @@ def url_of(name, **options):
     ("name", "variable", "value", "url"),
     [
         ("openai", "OPENAI_BASE_URL", f" {GATEWAY}/v1/\n", f"{GATEWAY}/v1/responses"),
+        ("openai", "OPENAI_API_BASE", f"{GATEWAY}/v1", f"{GATEWAY}/v1/responses"),
         ("openai", "OPENAI_BASE_URL", "", "https://api.openai.com/v1/responses"),
         ("openai-chat", "OPENAI_BASE_URL", f"{GATEWAY}/x", f"{GATEWAY}/x/chat/completions"),
         ("xai-responses", "OPENAI_BASE_URL", GATEWAY, "https://api.x.ai/v1/responses"),

@@ -26,7 +26,11 @@ def url_from(variable: str, default: str, *, suffix: str = "") -> Callable[[], s
     return base_url
 
 
-openai_url = url_from("OPENAI_BASE_URL", "https://api.openai.com/v1")
+def openai_url() -> str:
+    """LangChain and LiteLLM read `OPENAI_API_BASE`, as the SDK did before its version 1."""
+    is_set = os.environ.get("OPENAI_BASE_URL", "").strip()
+    variable = "OPENAI_BASE_URL" if is_set else "OPENAI_API_BASE"
+    return url_from(variable, "https://api.openai.com/v1")()
 
 
 def azure_url() -> str:
