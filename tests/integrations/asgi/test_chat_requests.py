@@ -109,6 +109,7 @@ async def test_bad_requests_are_refused_clearly_and_reach_no_model(tmp_path, fro
             (body(HI | {"parts": 1, "content": 1}), 400, "list of parts"),
             (body(HI, id="../bob/c1"), 400, "id has"),
             (body(message("user", "u1", "x" * 2**20)), 413, "at most 1048576"),
+            (body(*[HI] * 201), 413, "At most 200"),
             (with_file("s3://bucket/private.png"), 400, "not a link"),
             (with_file("data:image/png;base64,!"), 400, "base64"),
             (with_file("data:video/mp4;base64,AAAA", "video/mp4"), 415, "must be an image"),

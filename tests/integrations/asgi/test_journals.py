@@ -71,6 +71,18 @@ async def test_stop_cancels_the_run_in_the_store(tmp_path):
         assert received(await call(response))[-1]["outcome"] == "cancelled"
 
 
+async def test_a_follower_that_does_not_wait_ends_in_mid_run(tmp_path):
+    env = ScriptedModel(tool_call("1", "wait", {"seconds": 1e9})).env
+    async with open_store(tmp_path / "chats.db") as store:
+        journal = store.journal("7")
+        await store.start(agent(ask(), KIT, journal=journal), env)
+        so_far = received(await call(RunResponse(journal.follow(wait=False), env)))
+        with pytest.raises(ValueError, match="chat_messages"):
+            RunResponse(journal.follow(wait=False), env, format="ag-ui")
+    assert types(so_far)[:3] == ["start", "run_started", "message_received"]
+    assert "result" not in types(so_far)
+
+
 async def test_a_client_that_does_not_read_never_holds_the_run(tmp_path):
     @tool
     async def flood(ctx: ToolContext) -> None:

@@ -5,7 +5,7 @@ import contextvars
 import functools
 import signal
 import threading
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiosqlite
 import pytest
@@ -224,6 +224,46 @@ async def test_a_stream_goes_on_only_as_it_is_read_and_a_cancelled_read_loses_no
         assert sent == [0, 1, 2]
     with pytest.raises(trio.ClosedResourceError):
         await anext(events)
+
+
+@on_both_loops
+async def test_readers_share_a_stream_whether_or_not_it_is_derived(guest):
+    @stream
+    async def count(ctx: Context, emit: Emit[int]) -> None:
+        for number in range(300):
+            await (emit.buffered if number % 100 else emit)(number)
+            if number % 7 == 0:
+                await trio.lowlevel.checkpoint()
+
+    async def read(events, patience):
+        found = []
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    found.append(await anext(events, None))
+                if found[-1] is None:
+                    return found[:-1]
+
+    for numbers in (count(), count().map(int)):
+        async with guest.open(numbers, Env.empty()) as events:
+            shares = await asyncio.gather(read(events, 0), read(events, None))
+        assert sorted(shares[0] + shares[1]) == [*range(300)]
+
+
+@on_both_loops
+async def test_closing_the_guest_ends_a_read_that_waits(beside):
+    @stream
+    async def once(ctx: Context, emit: Emit[int]) -> None:
+        await emit(1)
+        await trio.sleep_forever()
+
+    guest = await open_guest()
+    async with guest.open(once(), Env.empty()) as events:
+        await anext(events)
+        closing = asyncio.create_task(guest.aclose())
+        with pytest.raises(trio.ClosedResourceError):
+            await anext(events)
+    await closing
 
 
 @on_both_loops

@@ -25,7 +25,7 @@ from ._view import View
 T = TypeVar("T")
 
 _MAX_ANSWER_BYTES = 256 * 2**10
-_MAX_NEW_MESSAGES = 20
+_MAX_NEW_MESSAGES = 200
 _INSTRUCTIONS = ("system", "developer")
 _NULL = msgspec.Raw(b"null")
 _Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
@@ -181,9 +181,11 @@ def _said(
     messages: Sequence[_Message], parts_of: Callable[[_Message], _Parts]
 ) -> dict[str, Message]:
     said: dict[str, Message] = {}
-    for message in reversed(messages[-_MAX_NEW_MESSAGES:]):
+    for count, message in enumerate(reversed(messages), 1):
         if message.role == "assistant":
             break
+        if count > _MAX_NEW_MESSAGES:
+            raise Refusal(413, f"At most {_MAX_NEW_MESSAGES} messages may follow the last answer.")
         if message.role != "user":
             continue
         # An earlier message may be one that was refused, which a client keeps and sends again.

@@ -112,7 +112,7 @@ class RunResponse(Response, Generic[S]):
         journal = reply_to.journal if reply_to else journal
         self._source: OwnRun[S] | Follower
         if isinstance(run, Following):
-            self._source = Follower(run.journal, run.after)
+            self._source = Follower(run.journal, run.after, waits=run.wait)
         elif reply_to is not None and reply_to._sent.only_follows:
             self._source = Follower(reply_to.journal)
         elif journal is not None:
@@ -121,6 +121,8 @@ class RunResponse(Response, Generic[S]):
             self._source = Follower(journal, start=start, is_retry=repeats)
         else:
             self._source = OwnRun(run, env, on_end)
+        if isinstance(run, Following) and not run.wait and isinstance(writer, FrontEndWriter):
+            raise ValueError("A front end's response lasts to the run's end. Use chat_messages.")
         if on_end is not None and isinstance(self._source, Follower):
             raise ValueError("A run with a journal outlives its response, so it takes no on_end.")
         self._outbox = Outbox(writer.heartbeat, heartbeat, stall_timeout)

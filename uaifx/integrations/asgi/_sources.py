@@ -122,6 +122,7 @@ class Follower:
     start: Callable[[], Awaitable[str]] | None = None
     is_retry: bool = False
     """The request only repeats an earlier one, so it follows if it can start nothing."""
+    waits: bool = True
     stopping: trio.CancelScope = attrs.Factory(trio.CancelScope)
     state: None = None
     _rejoins: bool = False
@@ -183,7 +184,8 @@ class Follower:
         view = to.writer.view if isinstance(to.writer, FrontEndWriter) else None
         if view and view.ending:
             return
-        async with self.journal.follow(after=self.after).open(Env.empty()) as events:
+        following = self.journal.follow(after=self.after, wait=self.waits)
+        async with following.open(Env.empty()) as events:
             async for event in events:
                 to.send(event, events.state.cursor)
                 await to.outbox.wait_for_room()  # which holds up no run

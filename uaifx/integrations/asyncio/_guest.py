@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from types import TracebackType
-from typing import Any, ParamSpec, TypeVar, final
+from typing import Any, ParamSpec, TypeVar, cast, final
 
 import trio
 
@@ -168,7 +168,12 @@ class _Opening:
 
 
 class _Relay(Events[A, S]):
-    """A Trio task holds the stream open, and reads on each time asyncio has seen every event."""
+    """An open stream, read from asyncio.
+
+    A Trio task holds it open, and reads one event whenever asyncio asks for one. That costs two
+    more task switches for each token, so where the events come straight from a running producer,
+    the asyncio reader takes them from its queue instead, as a Trio reader would.
+    """
 
     def __init__(self, opening: AbstractAsyncContextManager[Events[A, S]]) -> None:
         self._opening = opening
@@ -190,10 +195,22 @@ class _Relay(Events[A, S]):
         while not self._unread:
             if self._end is not None:
                 raise self._end
-            self._is_wanted = True
-            if self._for_demand:
+            queue = None if self._is_wanted or self.source is None else self.source._queue()
+            if queue is None:
+                self._is_wanted = True
                 self._for_demand.unpark()
-            await self.next_change()
+                await self.next_change()
+            elif queue._buffer:
+                return cast(A, queue._buffer.popleft())
+            else:
+                queue._ask_for_more()
+                queue._readers[self._wake_readers] = None
+                try:
+                    await self.next_change()
+                except asyncio.CancelledError:
+                    queue._readers.pop(self._wake_readers, None)
+                    self._wake_readers()  # any other reader takes its place
+                    raise
         return self._unread.popleft()
 
     def leave(self) -> None:
