@@ -113,6 +113,8 @@ PORTABLE_SCHEMAS = tool_patch(
 
 
 def _with_properties(tool: ToolDescriptor) -> ToolDescriptor:
+    if tool.parameters.keys() >= {"type", "properties"}:
+        return tool
     return attrs.evolve(tool, parameters={"type": "object", "properties": {}} | tool.parameters)
 
 
