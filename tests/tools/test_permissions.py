@@ -166,8 +166,10 @@ async def test_no_schema_makes_the_defaults_take_forever():
     chain = {str(level): twice(level) for level in range(40)} | {"40": {}}
     deep = raw({"text": {"$ref": "#/$defs/0"}}, **{"$defs": chain})
     wide = raw({f"f{n}": {"$ref": "#", "default": {}} for n in range(200)})
-    assert await outcome(holding(allow("*")), deep, "raw", {}) == "ran"
-    assert await outcome(holding(allow("*")), wide, "raw", {}) == "execution_error"
+    env = holding(allow("*"), deny("*", other=1))
+    assert await outcome(env, deep, "raw", {}) == "ran"
+    assert await outcome(holding(allow("raw")), wide, "raw", {}) == "ran"
+    assert await outcome(env, wide, "raw", {}) == "execution_error"
 
 
 @pytest.mark.parametrize(

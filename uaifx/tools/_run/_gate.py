@@ -36,10 +36,11 @@ from ._call import PENDING, CallLife
 class Guards:
     """The policies of an environment that can hold a call back."""
 
-    __slots__ = ("approver", "requirements", "wallets")
+    __slots__ = ("approver", "requirements", "see_arguments", "wallets")
 
     def __init__(self, env: Env[Any]) -> None:
         self.wallets = env.policies(Wallet)
+        self.see_arguments = any(rule.arguments for one in self.wallets for rule in one.rules)
         self.requirements = env.policies(RequireApproval)
         self.approver = next(iter(env.policies(Approver)), None)
 
@@ -104,8 +105,8 @@ class Gate:
         if self._waits:  # a retry must not start suspended work over
             return PENDING
         guards = self._guards
-        if not (guards.wallets or guards.requirements or needs_approval):
-            return None
+        if not (guards.requirements or needs_approval or guards.see_arguments):
+            return self._denial(call) if guards.wallets else None
         reading = self._read(call, shape, keywords)
         if denial := self._denial(judged := reading.judged):
             return denial
