@@ -15,7 +15,7 @@ for name in list(os.environ):
     is_proxy = name.lower() in {"http_proxy", "https_proxy", "all_proxy"}
     if (
         is_proxy
-        or name.endswith(("_API_KEY", "_BASE_URL"))
+        or name.endswith(("_API_KEY", "_BASE_URL", "_API_BASE"))
         or name.startswith(("AWS_", "AZURE_", "OTEL_", "ANTHROPIC_", "OLLAMA_"))
     ):
         del os.environ[name]

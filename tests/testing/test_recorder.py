@@ -160,6 +160,8 @@ async def test_no_secret_of_a_tool_is_kept(path, password):
         "redis://:{}@cache:6379",
         "amqp://app:a@{}@broker",
         "Server=db;Password={};User=app",
+        '{{"user": "app", "password": "{}"}}',
+        "{{'api_key': '{}'}}",
         "host=db password='{}' user=app",
         "GITHUB_TOKEN={}\nHOME=/",
         "https://files.example/a.pdf?sv=1&sig={}",

@@ -35,6 +35,7 @@ _IN_TEXT = [
         rb":(?:\\*/){2}[^\s:/@\\\"]{0,256}:([^\s/\\\"]{1,256})@",  # postgres://app:pw@db
         rb"(?:password|passwd|pwd|secret|(?:api|secret|access|account)[-_]?key|[-_]token"
         rb"|[?&](?:token|key|sig)|signature)=(?:\\*[\"'])?([^\s;&'\"\\]+)",
+        rb"(?:password|secret|api[-_]?key|[-_]token)\\*[\"']\s*:\s*\\*[\"']([^\"'\\]+)",
         rb"authorization: *(?:bearer|basic|token) +([^\s'\"\\]+)",
         rb"PRIVATE KEY-----(?:\\+[rn]|\s)*((?:[\w+/=\s]|\\+[rn/])++)-----END",
     )
@@ -70,8 +71,9 @@ class Secrets:
 
     def _learn_body(self, body: bytes) -> None:
         for start, end in _spans_in_text(body):
-            if end - start >= _MIN_KEY_CHARS:
-                self._add(body[start:end].decode(errors="replace"))
+            value = body[start:end].decode(errors="replace")
+            if len(value) >= _MIN_KEY_CHARS and not _FIELD.fullmatch(value):
+                self._add(value)
         for field in _JSON_STRING.finditer(body):
             name = field[1].decode()
             if not _FIELD.search(name):

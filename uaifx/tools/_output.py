@@ -11,7 +11,7 @@ import attrs
 from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
 
 from ._whole import Blob, is_text, keep_whole, value_as_text, with_text_files
-from .schema import Codec, codec_for, codec_from_schema
+from .schema import Codec, codec_from_schema
 from .schema._codec import result_codec
 
 MAX_OUTPUT_BYTES = 256 * 2**10
@@ -21,7 +21,7 @@ PAGE_BYTES = 16 * 2**10
 
 _NOTE_BYTES = 300
 _MEDIA = (Image, Document)
-ANY_VALUE: Codec[Any] = codec_for(Any)
+ANY_VALUE = result_codec(Any)
 
 
 @final

@@ -44,7 +44,7 @@ def test_they_are_checked_like_any_other(kind, value):
 async def test_a_tool_may_return_them():
     @tool
     def stats() -> dict[str, Any]:
-        return {"total": np.arange(4).sum(), "odd": np.arange(3) % 2 == 1}
+        return {"total": np.arange(4).sum(), "odd": np.arange(3) % 2 == 1, "gap": np.nan}
 
     (result,) = await Toolkit.make(stats).run([tool_call("1", "stats")]).drain().run(Env.empty())
-    assert result.value == {"total": 6, "odd": [False, True, False]}
+    assert result.value == {"total": 6, "odd": [False, True, False], "gap": None}

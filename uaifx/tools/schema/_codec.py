@@ -9,6 +9,7 @@ from uaifx.llm import Json, JsonObject, decode_json
 
 from ._compile import Compiler
 from ._constraints import state_demands
+from ._dynamic import NAN_IS_NULL
 from ._errors import GiveUp, Misfit, SchemaMismatch, TooDeep, WrongKind, misfit, report, show
 from ._node import Definitions, Node, Walk
 
@@ -22,7 +23,7 @@ class Codec(Generic[T]):
     mutable container with its input.
     """
 
-    __slots__ = ("_is_object", "_node", "schema")
+    __slots__ = ("_is_object", "_is_result", "_node", "schema")
 
     schema: JsonObject
     """A self-contained JSON Schema."""
@@ -30,6 +31,7 @@ class Codec(Generic[T]):
     def __init__(self, node: Node, schema: JsonObject) -> None:
         self.schema = schema
         self._node = node
+        self._is_result = False
         self._is_object = schema.get("type") == "object"
 
     def decode(self, value: Json) -> T:
@@ -51,8 +53,9 @@ class Codec(Generic[T]):
 
     def encode(self, value: T) -> Json:
         """Check a value and turn it into plain JSON data, or raise `SchemaMismatch`."""
+        memo = {NAN_IS_NULL: None} if self._is_result else {}
         try:
-            return self._node.encode(value, Walk(True, {}), 0)
+            return self._node.encode(value, Walk(True, memo), 0)
         except Misfit as error:
             raise report(error.problems) from None
         except GiveUp as error:
@@ -81,7 +84,9 @@ def arguments_codec(annotation: Any) -> Codec[Any]:
 
 def result_codec(annotation: Any) -> Codec[Any]:
     """For what a tool returns. A Pydantic model's schema is then that of its dump."""
-    return codec_of(Compiler("result").compile(annotation, ""))
+    codec = codec_of(Compiler("result").compile(annotation, ""))
+    codec._is_result = True
+    return codec
 
 
 def codec_from_schema(schema: JsonObject) -> Codec[Any]:

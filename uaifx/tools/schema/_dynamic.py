@@ -1,5 +1,6 @@
 """`Any`: a value is encoded by the type that it has at run time."""
 
+import math
 from collections.abc import Mapping
 from enum import Enum
 from functools import lru_cache
@@ -14,6 +15,9 @@ from ._formats import FORMATTED_TYPES, formatted
 from ._node import Definitions, Node, Walk
 from ._records import Record
 from ._scalars import SCALARS, from_numpy
+
+NAN_IS_NULL = object()
+"""In the memo of a tool's result, which must not be lost for a gap in a table of numbers."""
 
 
 class Anything(Node):
@@ -33,6 +37,8 @@ class Anything(Node):
         return node.decode(value, walk, depth)
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        if isinstance(value, float) and math.isnan(value) and NAN_IS_NULL in walk.memo:
+            return None
         if (node := self._plain.get(type(value))) is not None:
             return node.encode(value, walk, depth)
         if isinstance(value, Enum):
