@@ -1,5 +1,7 @@
 """A budget binds every model request under its environment."""
 
+import math
+import sys
 from contextlib import asynccontextmanager
 
 import attrs
@@ -10,8 +12,10 @@ from tests.support.runs import ask, run_agent
 from uaifx import (
     Budget,
     Client,
+    Document,
     LanguageModel,
     Request,
+    TextDelta,
     ToolContext,
     Toolkit,
     Turn,
@@ -23,6 +27,7 @@ from uaifx import (
     stream_turn,
     tool,
     tool_call,
+    user,
 )
 from uaifx.effect import Schedule
 from uaifx.llm import (
@@ -36,6 +41,7 @@ from uaifx.llm import (
 )
 from uaifx.observe import all_metrics
 from uaifx.resilience import Fallback, Retry, Throttle
+from uaifx.store import open_store
 from uaifx.testing import Cut, FaultyTransport, Refuse, ScriptedModel, ScriptedServer, Stall
 
 PRICE = Price(input=1e6, output=2e6)
@@ -189,11 +195,77 @@ async def test_a_request_that_is_cancelled_while_it_waits_costs_nothing(autojump
 
 
 async def test_a_reservation_that_never_settles_does_not_block_for_ever(autojump_clock):
-    env = ScriptedModel(lambda _: LONG).env.with_policy(Budget(tokens=100))
-    async with stream_turn(ask()).open(env) as unread:
-        await anext(unread)
+    env = Slow(ScriptedModel(), math.inf).env.with_policy(Budget(tokens=100))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(stream_turn(ask()).drain().run, env)
+        await trio.sleep(1)
         with pytest.raises(OverBudgetError, match="reserved"):
             await stream_turn(ask()).drain().run(env)
+        nursery.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("pause", [0, 1])
+async def test_a_reader_can_ask_under_the_budget_that_its_turn_has_reserved(pause, autojump_clock):
+    server = ScriptedServer(LONG, '{"value": true}')
+    request = Request(server.model, prompt="Go.")
+    async with Client(transport=server) as client:
+        env = client.env.with_policy(Budget(tokens=20_000))
+        async with agent(request).open(env) as run:
+            first = await anext(run)
+            await trio.sleep(pause)
+            assert await generate_as(request, bool).run(env) is True
+            rest = [event.text async for event in run if isinstance(event, TextDelta)]
+    assert (first.text + "".join(rest), trio.current_time()) == (LONG, pause)
+
+
+async def test_a_turn_keeps_pace_with_its_reader_while_nobody_waits(autojump_clock):
+    budget = Budget(tokens=20_000)
+    async with agent(ask()).open(ScriptedModel(LONG).env.with_policy(budget)) as run:
+        await anext(run)
+        await trio.sleep(60)
+        assert budget.tokens_used == 0
+
+
+async def test_two_budgets_in_either_order_do_not_wait_for_each_other(autojump_clock):
+    a, b, env = Budget(tokens=1000), Budget(tokens=1000), Slow(ScriptedModel("A.", "B.")).env
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(agent(ask()).drain().run, env.with_policy(a).with_policy(b))
+        nursery.start_soon(agent(ask()).drain().run, env.with_policy(b).with_policy(a))
+    assert (a.tokens_used, b.tokens_used, trio.current_time()) == (4, 4, 2)
+
+
+@pytest.mark.parametrize(
+    "book", [Document(url="https://example.com/book.pdf"), Document(b"%PDF-", "application/pdf")]
+)
+async def test_a_document_of_unknown_length_keeps_to_the_bound(book, autojump_clock):
+    slow, budget = Slow(ScriptedModel(lambda _: used(150_000, 100))), Budget(tokens=10**6)
+    run = agent(ask(None, messages=[user(book)], max_tokens=100)).drain()
+    async with trio.open_nursery() as nursery:
+        for _ in range(50):
+            nursery.start_soon(run.run, slow.env.with_policy(budget))
+    assert budget.tokens_used == 7 * 150_100
+
+
+async def test_a_request_that_dies_with_its_process_does_not_use_up_a_stored_budget(tmp_path):
+    program = """
+import os, sys, trio
+from uaifx import Request, agent
+from uaifx.store import open_store
+from uaifx.testing import ScriptedModel
+
+async def main():
+    async with open_store(sys.argv[1]) as store:
+        env = ScriptedModel(lambda _: os._exit(9)).env.with_policy(store.budget("b", tokens=9000))
+        await agent(Request(ScriptedModel.model, prompt="Go.")).drain().run(env)
+
+trio.run(main)
+"""
+    died = await trio.run_process([sys.executable, "-c", program, tmp_path / "s.db"], check=False)
+    async with open_store(tmp_path / "s.db") as store:
+        budget = store.budget("b", tokens=9000)
+        await budget.refresh()
+        assert (died.returncode, budget.tokens_used) == (9, estimate_tokens(ask()) + 1000)
+        assert not budget.spent
 
 
 async def test_seconds_bind_a_lone_request(autojump_clock):

@@ -6,7 +6,7 @@ reservation fits. So the last request that is let through is the only one that c
 """
 
 import math
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, TypeVar, cast
 
@@ -17,8 +17,11 @@ from attrs.validators import ge, optional
 from uaifx.effect import Policy
 from uaifx.llm import (
     BaseLanguageModel,
+    Document,
     LanguageModel,
+    Message,
     ModelEvent,
+    Ok,
     OverBudgetError,
     Request,
     Turn,
@@ -27,6 +30,7 @@ from uaifx.llm import (
     estimate_tokens,
 )
 from uaifx.llm._estimate import BYTES_PER_TOKEN
+from uaifx.llm._memo import memoized
 from uaifx.llm._metering import Settle, drawing_on, metered_stream
 from uaifx.llm._relay import Relay, RelayedTurn
 from uaifx.llm._usage import Bill
@@ -34,6 +38,8 @@ from uaifx.llm._usage import Bill
 T = TypeVar("T")
 
 _UNKNOWN_OUTPUT_LIMIT = 32_768
+_UNKNOWN_WINDOW = 200_000
+_USUAL_OUTPUT = 1000
 MAX_WAIT = 1800.0
 """How long a request waits for room while no other one settles."""
 
@@ -84,6 +90,10 @@ class Budget(Policy):
     _reserved: Amount = attrs.field(default=Amount(), init=False, repr=False)
     _queue: trio.StrictFIFOLock = attrs.field(factory=trio.StrictFIFOLock, init=False, repr=False)
     _settled: trio.Event = attrs.field(factory=trio.Event, init=False, repr=False)
+    _asking: int = attrs.field(default=0, init=False, repr=False)
+    """How many requests want a reservation."""
+    _stalled: set[trio.CancelScope] = attrs.field(factory=set, init=False, repr=False)
+    """The waits of the turns that hold one, for readers that have fallen behind."""
 
     @property
     def spent(self) -> bool:
@@ -105,7 +115,9 @@ class Budget(Policy):
     def applied_to(self, key: object, service: T) -> T:
         if key is not LanguageModel:
             return service
-        return cast(T, _BudgetedModel(cast(LanguageModel, service), self))
+        if isinstance(service, _BudgetedModel):
+            return cast(T, _BudgetedModel(service.inner, {*service.budgets, self}))
+        return cast(T, _BudgetedModel(cast(LanguageModel, service), [self]))
 
     @property
     def _used(self) -> Amount:
@@ -123,10 +135,11 @@ class Budget(Policy):
             limit is not None and part >= limit for part, limit in zip(amount, limits, strict=True)
         )
 
-    async def _hold(self, most: Amount) -> Callable[[Amount], None]:
+    async def _hold(self, most: Amount, if_lost: Amount) -> Callable[[Amount], None]:
         """Reserve `most`, and give the function that puts what was used in its place.
 
-        The step counts at once. A budget that lives in a store replaces this method.
+        The step counts at once. A budget that lives in a store replaces this method, and counts
+        `if_lost` should this process die.
         """
         async with self._queue:
             while self._reaches_limit(self._used.plus(self._reserved), steps=bool(most.steps)):
@@ -169,13 +182,20 @@ class _Draw:
 
     async def reserve(self, request: Request, /) -> Settle:
         budget, steps = self.budget, self.steps
-        most = _most_for(request)
+        most, usual = _bills_for(request)
         if (dollars := self._dollars(most)) is None:
             raise UnsupportedError(
                 f"A budget in dollars needs the price of {request.model}. Install uaifx's `prices` "
                 "extra, or pass price=Price(input=..., output=...) to model()."
             )
-        release = await budget._hold(Amount(steps, most.tokens, dollars))
+        if_lost = Amount(steps, usual.tokens, self._dollars(usual) or 0.0)
+        budget._asking += 1
+        try:
+            while budget._stalled:
+                budget._stalled.pop().cancel()
+            release = await budget._hold(Amount(steps, most.tokens, dollars), if_lost)
+        finally:
+            budget._asking -= 1
         self.steps = 0
 
         def settle(bill: Bill | None) -> None:
@@ -194,30 +214,77 @@ class _Draw:
         return 0.0 if self.budget.dollars is None else bill.dollars()
 
 
-def _most_for(request: Request) -> Bill:
-    """A token is at least a byte, and none of them may be cached."""
-    model = request.model
-    known = request.max_tokens or model.limits.output_tokens or model.limits.max_output_tokens
-    output = known or _UNKNOWN_OUTPUT_LIMIT
+def _bills_for(request: Request) -> tuple[Bill, Bill]:
+    """The most that `request` can use, and about what it usually does."""
+    model, limits = request.model, request.model.limits
+    output = request.max_tokens or limits.output_tokens or limits.max_output_tokens
+    output = output or _UNKNOWN_OUTPUT_LIMIT
     if type(request.reasoning) is int:  # some providers allow it on top
         output += request.reasoning
-    return Bill(str(model), model.price, Usage(estimate_tokens(request) * BYTES_PER_TOKEN, output))
+    estimate = estimate_tokens(request)
+    input = estimate * BYTES_PER_TOKEN  # a token is at least a byte
+    searches = any(tool.provider for tool in request.tools)
+    if searches or any(memoized(request.messages, _has_pages, _has_pages)):
+        input = max(input, limits.context_tokens or _UNKNOWN_WINDOW)
+    return (
+        Bill(str(model), model.price, Usage(input, output)),
+        Bill(str(model), model.price, Usage(estimate, min(output, _USUAL_OUTPUT))),
+    )
+
+
+def _has_pages(message: Message) -> bool:
+    """Whether it holds a document whose bytes say little of its tokens."""
+    return any(
+        isinstance(file, Document) and (file.data is None or file.media_type == "application/pdf")
+        for part in message.parts
+        for file in (part.attachments if isinstance(part, Ok) else [part])
+    )
 
 
 class _BudgetedModel(BaseLanguageModel):
     meters_attempts = True
 
-    def __init__(self, inner: LanguageModel, budget: Budget) -> None:
-        self._inner = inner
-        self._budget = budget
+    def __init__(self, inner: LanguageModel, budgets: Iterable[Budget]) -> None:
+        self.inner = inner
+        # All reserve in one order, or two requests could each hold what the other waits for.
+        self.budgets = sorted(budgets, key=lambda one: (getattr(one, "name", ""), id(one)))
 
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
-        budget = self._budget
-        request = drawing_on(request, _Draw(budget))
+        for budget in self.budgets:
+            request = drawing_on(request, _Draw(budget))
 
         async def answer(relay: Relay) -> Turn:
-            with trio.move_on_at(budget.deadline()):
-                return await relay.ask(metered_stream(self._inner, request))
-            raise OverBudgetError(f"The budget's {budget.seconds:g} seconds are over.")
+            first = min(self.budgets, key=Budget.deadline)
+            with trio.move_on_at(first.deadline()):
+                return await _Hurried(relay, self.budgets).ask(metered_stream(self.inner, request))
+            raise OverBudgetError(f"The budget's {first.seconds:g} seconds are over.")
 
         return RelayedTurn(answer)
+
+
+class _Hurried(Relay):
+    """Lets a turn run ahead of its reader while another request waits for its reservation.
+
+    That request may be the reader's own, so neither would ever end.
+    """
+
+    def __init__(self, outer: Relay, budgets: Sequence[Budget]) -> None:
+        super().__init__()
+        self._outer = outer
+        self._budgets = budgets
+
+    def put(self, events: list[ModelEvent]) -> bool:
+        super().put(events)
+        return self._outer.put(events)
+
+    async def room(self) -> None:
+        if any(budget._asking for budget in self._budgets):
+            return await trio.lowlevel.checkpoint()
+        with trio.CancelScope() as stall:
+            try:
+                for budget in self._budgets:
+                    budget._stalled.add(stall)
+                await self._outer.room()
+            finally:
+                for budget in self._budgets:
+                    budget._stalled.discard(stall)
