@@ -13,6 +13,7 @@ from uaifx import (
     Compacted,
     Compaction,
     ContextLengthError,
+    Image,
     IncompleteError,
     Limits,
     Request,
@@ -118,6 +119,25 @@ async def test_the_end_of_a_prompt_that_is_larger_than_the_window_is_not_lost():
     state = await model.run(Request(KNOWN, prompt="é" * 50_000 + " I am on page 7."))
     assert (state.text, state.steps, model.refused) == ("Read it all.", 1, 0)
     assert sum(request.messages[0].text.count("é") for request in model.requests) == 50_000
+
+
+@pytest.mark.parametrize("earlier", [[], [user("a" * 8000), assistant("Yes.")]])
+@pytest.mark.parametrize(
+    "prompt",
+    [user("word " * 3400), user("Compare.", *[Image(url="https://example.com/a.png")] * 2)],
+    ids=["long", "images"],
+)
+async def test_a_prompt_that_fits_the_window_is_sent_as_it_is(earlier, prompt):
+    model = Reader(0)
+    await model.run(Request(KNOWN, messages=[*earlier, prompt]))
+    assert (model.requests[-1].messages[-1], model.refused) == (prompt, 0)
+    assert model.summaries == bool(earlier)
+
+
+async def test_a_prompt_that_only_seemed_to_fit_is_summarised_after_all():
+    model = Reader(0, bytes_per_token=2.8)
+    state = await model.run(Request(KNOWN, prompt="word " * 3400))
+    assert (state.outcome, model.refused) == ("finished", 1)
 
 
 @pytest.mark.parametrize("kept_in", ["file", "journal"])

@@ -5,6 +5,9 @@ is left of the limit beside the system prompt and the tools is the *room*. After
 summary fills at most a quarter of it, the user's last request an eighth, and recent messages a
 quarter, or half if the last round needs that. So the next compaction is some turns away, and until
 then each request begins with the one before.
+
+A prompt that has no answer yet is summarised only as a last resort, since the task is often in its
+very words. It may take all of the room, and the summary before it is then shorter.
 """
 
 import math
@@ -49,6 +52,7 @@ _INSTRUCTIONS = (
 _FULL = 0.9
 _AFTER_REFUSAL = 0.6
 _LEAST_ROOM = 120
+_MOST_OVERESTIMATED = 1.5
 _LONGEST_SUMMARY = 4096
 
 
@@ -79,7 +83,8 @@ class Plan:
     keeps: int
     prompt: str
     """The user's last request, if it is among the older messages and short enough to repeat."""
-    room: int
+    length: int
+    """The most that the summary may take."""
 
 
 @attrs.define
@@ -90,6 +95,7 @@ class Window:
     limit: float = math.inf
     missed: int = 0
     """How far the last estimate fell short of the provider's count."""
+    has_refused: bool = False
 
     @staticmethod
     def of(env: Env, request: Request) -> "Window | None":
@@ -109,6 +115,7 @@ class Window:
 
     def refused(self, request: Request) -> None:
         self.limit = min(self.limit, _AFTER_REFUSAL * estimate_tokens(request))
+        self.has_refused = True
 
     def plan(self, request: Request, history: Sequence[Message]) -> Plan | None:
         """What to summarise before `request` is sent. None if it fits, or no summary can help."""
@@ -119,10 +126,16 @@ class Window:
         room = int(self.limit * size / (size + self.missed)) - (size - movable)
         if room < _LEAST_ROOM:
             return None
-        start = _start_of_recent(history, room)
+        start, length = _start_of_recent(history, room), room // 4
+        if start == len(history) and (last := history[-1]).role == "user" and last.keeps is None:
+            # If the limit is only ours to guess, the provider is the better judge.
+            doubt = 1 if self.has_refused or self.policy.window else _MOST_OVERESTIMATED
+            if (taken := estimate_tokens(last)) <= room * doubt:
+                start, length = start - 1, max(room // 16, min(length, room - taken))
         sent, keeps = summarised(history), len(history) - start
         older = [message for message in sent[: len(sent) - keeps] if message.role != "system"]
-        return Plan(older, keeps, _last_prompt(history, start, room // 8), room)
+        prompt = _last_prompt(history, start, room // 8)
+        return Plan(older, keeps, prompt, length) if older else None
 
 
 def _start_of_recent(history: Sequence[Message], room: int) -> int:
@@ -179,7 +192,7 @@ async def summarise(
     unread, summary = memoryview("\n\n".join(_lines(plan.older)).encode(errors="replace")), ""
     asks_again = False
     while unread:
-        length = int(min(plan.room / 4, limit / 4, _LONGEST_SUMMARY))
+        length = int(min(plan.length, limit / 4, _LONGEST_SUMMARY))
         words = length // (8 if asks_again else 4)
         lead = "<conversation>\n"
         if summary:
