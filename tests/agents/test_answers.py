@@ -56,7 +56,9 @@ def answering(**input):
     return tool_call("end", "answer", input)
 
 
-@pytest.mark.parametrize("empty", [assistant(), assistant(" \n"), assistant(Reasoning("Hm."))])
+@pytest.mark.parametrize(
+    "empty", [assistant(), *map(assistant, [" \n", "\u200b", "<|im_end|>", Reasoning("Hm.")])]
+)
 async def test_an_empty_reply_is_asked_again_and_is_never_finished(empty):
     state, events = await run_agent(ScriptedModel(ADD, empty, "42"), KIT)
     assert (state.outcome, state.text) == ("finished", "42")
@@ -93,6 +95,11 @@ async def test_a_picture_is_an_answer():
         'Adding.<|open|>toolscall tool="add" index="1"<|sep|>',
         "I will add.\n<function=add>\n<parameter=a>1</parameter>\n</function>\n</tool_call>",
         "[add(a=19, b=23)]",
+        AS_JSON.replace('"add"', '"functions.add"'),
+        AS_JSON.replace('"', "'"),
+        'add{"a": 1}',
+        '<add>{"a": 1}</add>',
+        'Action: add\nAction Input: {"a": 1}',
         "```tool_code\nprint(add(a=19, b=23))\n```",
     ],
 )
@@ -114,6 +121,7 @@ async def test_a_call_written_as_text_is_never_run_and_never_the_answer(text):
         '{"format": "<tool_call> tags around add"}',
         f"{AS_JSON} is how I would call it.",
         "add(19, 23) is 42 (I checked)",
+        "add {19, 23} to get 42",
         "{" * 100_000,
     ],
     ids=lambda text: text[:30],
@@ -244,6 +252,17 @@ def test_a_reader_has_the_answer_as_it_grows():
         {"total": 42},
         *({"total": 42, "note": note} for note in ("", "o", "ok")),
     ]
+
+
+async def test_reading_a_long_answer_at_every_delta_does_not_parse_it_each_time():
+    words, seen = ["a b c d"] * 2500, []
+    model = ScriptedModel(json.dumps({"value": words}))
+    async with agent(ask(), output=list[str]).open(model.env) as run:
+        async for _ in run:
+            if (value := run.state.partial_output) and not (seen and value is seen[-1]):
+                seen.append(value)
+    assert seen[-1] == words
+    assert sum(map(len, seen)) < 300 * len(words)
 
 
 def begins(part, whole):

@@ -31,7 +31,7 @@ from uaifx.tools.schema import SchemaMismatch
 from ._budget import Budget
 from ._round import is_pending
 from ._state import Outcome
-from ._text_calls import call_written_in
+from ._text_calls import call_written_in, says_nothing
 
 # Histories hold these words, and they are all that tells a correction from a person's message.
 _REJECTED = "That reply was not accepted:"
@@ -116,7 +116,8 @@ def judge_turn(turn: Turn, kinds: Kinds, shape: Shape | None, before: Verdict) -
         except SchemaMismatch as mismatch:
             problem = f"{mismatch}. {shape.advice('native')}"  # which fits a tool's input too
             return _rejected(problem, before, answers, insists=bool(calls or turn.text.strip()))
-    if turn.text.strip() or any(isinstance(p, Image | Document) for p in turn.message.parts):
+    has_files = any(isinstance(part, Image | Document) for part in turn.message.parts)
+    if has_files or not says_nothing(turn.text):
         return Verdict("finished")
     return _rejected("it was empty. Give your answer now.", before)
 

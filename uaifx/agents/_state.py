@@ -112,6 +112,7 @@ class AgentState(Generic[Output]):
         """With `output=`, the JSON of the answer as far as it has come, or None before it begins.
 
         It is for display: fields are missing, the last string is cut, and nothing is validated.
+        A long answer shows in steps of under half a percent. Do not change the value.
         """
         return None if self._partial is None else self._partial()
 

@@ -19,7 +19,16 @@ _MARKER = re.compile(
 _FENCE = re.compile(r"```\w*+(.*)```", re.DOTALL)
 _WORD = re.compile(r"[\w-]+", re.ASCII)
 _PYTHON = re.compile(r"\[?(?:\w+\.)?([\w-]+)\((?:\s*(?:\w+\s*=|\{).*)?\)\]?", re.DOTALL)
+_NAME_FIRST = re.compile(
+    r"(?:Action: ?|<)?([\w-]++)(?:>|\s++Action Input:)?\s*+\{.*\}(?:\s?</\1>)?", re.DOTALL
+)
+_NOTHING = re.compile(r"(?:[\s\u200b-\u200d\u2060\ufeff]|<\|\w{1,20}\|>|</s>|<end_of_turn>)*+")
 _ARGUMENTS = ("arguments", "parameters", "input", "args", "action_input")
+
+
+def says_nothing(text: str) -> bool:
+    """Whether it is blank, but for the tokens by which a chat template ends a turn."""
+    return _NOTHING.fullmatch(text) is not None
 
 
 def call_written_in(text: str, tools: Container[str], fields: Collection[str]) -> str | None:
@@ -34,8 +43,11 @@ def call_written_in(text: str, tools: Container[str], fields: Collection[str]) -
         before, rest = text[: marker.start()], text[marker.start() :]
         if not before or (before.count("`") % 2 == 0 and rest.endswith((*">}])", "```"))):
             return next((word for word in _WORD.findall(rest) if word in tools), None)
-    if (python := _PYTHON.fullmatch(text)) and python[1] in tools:
-        return python[1]
+    for syntax in (_PYTHON, _NAME_FIRST):
+        if (found := syntax.fullmatch(text)) and found[1] in tools:
+            return found[1]
+    if text.startswith("{'"):  # as Python prints it
+        text = text.replace("'", '"')
     if text.startswith(("{", "[")) and not has_too_many_values(text):
         with suppress(ValueError, RecursionError):
             first, end = json.JSONDecoder().raw_decode(text)
@@ -55,5 +67,6 @@ def _call_in(value: Json, tools: Container[str], fields: Collection[str]) -> str
     if not isinstance(value, dict):
         return None
     names = (value.get(key) for key in ("name", "tool", "tool_name", "function", "action"))
-    name = next((name for name in names if isinstance(name, str) and name in tools), None)
+    bare = (name.removeprefix("functions.") for name in names if isinstance(name, str))
+    name = next((name for name in bare if name in tools), None)
     return name if [*value] == ["name"] or any(key in value for key in _ARGUMENTS) else None

@@ -1,10 +1,12 @@
 """Reads JSON that is still arriving, by closing whatever is open."""
 
+import io
 import re
 
 from uaifx.llm import Json, ModelEvent, TextDelta, ToolCallDelta, TurnReset, decode_json
 from uaifx.llm._json import MAX_DEPTH
 
+_GROWTH_PER_PARSE = 256
 _CLOSERS = {"{": "}", "[": "]"}
 _FIRST = re.compile(r"[{\[]")
 _OUTSIDE_STRINGS = re.compile(r'[{}\[\],:"]')
@@ -42,20 +44,26 @@ class PartialAnswer:
 
 
 class PartialJson:
-    """The first object or array in a growing text. Each character is scanned once, when asked.
+    """The first object or array in a growing text.
 
     A string shows as far as it has come. A key waits for its value, and a number for its end,
-    so what shows is never taken back.
+    so what shows is never taken back. Each character is scanned once, when asked. The text is
+    parsed again only once it has grown by a share of its length or has ended, so reading at
+    every delta takes linear time.
     """
 
     def __init__(self) -> None:
         self._unread: list[str] = []
+        self._scanned = io.StringIO(newline="")
         self._text = ""
+        """What is being scanned, which follows `_scanned`. `_at` is a place in it."""
         self._at = 0
         self._closers = ""
         self._wants_key = self._in_string = self._ended = False
         self._whole = (0, "")
-        """How much of the text can be parsed, and what closes it."""
+        """How much of all the text can be parsed, and what closes it."""
+        self._parsed = 0
+        self._value: Json = None
 
     def feed(self, piece: str) -> None:
         self._unread.append(piece)
@@ -63,18 +71,30 @@ class PartialJson:
     @property
     def value(self) -> Json:
         """None until the JSON has begun, or if it is not JSON."""
+        self._scan()
+        length, closers = self._whole
+        if length - self._parsed > (0 if self._ended else length // _GROWTH_PER_PARSE):
+            self._parsed = length
+            try:
+                self._value = decode_json(self._scanned.getvalue()[:length] + closers)
+            except ValueError:
+                self._value = None
+        return self._value
+
+    def _scan(self) -> None:
+        if self._ended:
+            return
         self._text += "".join(self._unread)
         self._unread.clear()
-        if not self._at:
+        if not self._scanned.tell():
             first = _FIRST.search(self._text)
             self._text = self._text[first.start() :] if first else ""
         while not self._ended and self._advance():
             pass
-        length, closers = self._whole
-        try:
-            return decode_json(self._text[:length] + closers)
-        except ValueError:
-            return None
+        self._scanned.write(self._text[: self._at])
+        self._text, self._at = self._text[self._at :], 0
+        # What is left is half an escape. If it is longer, it is none, and nothing more will show.
+        self._ended |= len(self._text) > len(r"\ud83d\ude00")
 
     def _advance(self) -> bool:
         """Scan one string or mark. False if that needs more text."""
@@ -83,7 +103,7 @@ class PartialJson:
             assert body is not None
             self._at = body.end()
             if not self._wants_key:
-                self._whole = (self._at, '"' + self._closers)
+                self._whole = (self._scanned.tell() + self._at, '"' + self._closers)
             self._in_string = not self._text.startswith('"', self._at)
             self._at += not self._in_string
             return not self._in_string
@@ -100,6 +120,6 @@ class PartialJson:
                 opened = _CLOSERS.get(mark)
                 self._closers = opened + self._closers if opened else self._closers[1:]
             self._wants_key = self._closers.startswith("}")
-            self._whole = (self._at - (mark == ","), self._closers)
+            self._whole = (self._scanned.tell() + self._at - (mark == ","), self._closers)
             self._ended = not 0 < len(self._closers) <= MAX_DEPTH
         return True
