@@ -70,6 +70,14 @@ async def test_a_sub_agent_that_does_not_finish_fails_its_call_only(reply):
     assert (state.outcome, results(state.history)) == ("finished", {"r": "execution_error"})
 
 
+@pytest.mark.parametrize("reply", [Turn(assistant("Half"), "length"), ServerError("Down.")])
+async def test_a_sub_agent_that_fails_says_what_it_had_done(reply, autojump_clock):
+    calls = [tool_call("b", "read"), tool_call("c", "unknown")]
+    scripted = ScriptedModel(DELEGATE, calls, reply, "No luck.")
+    state, _ = await run_agent(scripted, KIT, env=scripted.env.bind(Library).to(Library()))
+    assert "already called read, which may have taken effect" in state.history[2].parts[0].reason
+
+
 async def test_cancelling_the_parent_cancels_the_sub_agents_tools(autojump_clock):
     library = Library()
     env = ScriptedModel(DELEGATE, tool_call("b", "read")).env.bind(Library).to(library)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Never, cast
 from typing_extensions import TypeVar
 
 from uaifx.effect import Env
-from uaifx.llm import Failure, LanguageModel, Message, Request, from_json, to_json
+from uaifx.llm import Failure, LanguageModel, Message, ModelError, Ok, Request, from_json, to_json
 from uaifx.tools import Card, LocalTool, Tool, ToolContext, ToolFailure, Toolkit, Wallet
 
 from ._agent import DEFAULT_MAX_STEPS, NO_TOOLS, agent
@@ -16,6 +16,7 @@ from ._round import open_questions
 
 R = TypeVar("R", default=Never)
 
+_RAN = ("execution_error", "output_validation_error", "interrupted", "timeout")
 _Prompt = Annotated[str, "The whole task. The agent sees nothing else of this conversation."]
 
 
@@ -60,9 +61,14 @@ def agent_tool(
                 answers=resumed.answers,
             )
         env = cast(Env[Any], ctx)
-        async with task.open(env if wallet is None else env.with_policy(wallet)) as run:
-            async for event in run:
-                await ctx.emit(event)
+        try:
+            async with task.open(env if wallet is None else env.with_policy(wallet)) as run:
+                async for event in run:
+                    await ctx.emit(event)
+        except ModelError as error:
+            if done := _work_in(run.state.history[len(request.messages) :]):
+                raise ToolFailure(f"The agent's model failed ({error.kind}).{done}") from error
+            raise
         state = run.state
         if state.outcome == "suspended":
             # Stored with the pending call, so its form is part of the history format.
@@ -70,7 +76,8 @@ def agent_tool(
             return ctx.suspend(open_questions(state.history), saved)
         if state.outcome != "finished":
             said = f" Its last words: {state.text}" if state.text else ""
-            raise ToolFailure(f"The agent did not finish ({state.outcome}).{said}")
+            done = _work_in(state.history[len(request.messages) :])
+            raise ToolFailure(f"The agent did not finish ({state.outcome}).{done}{said}")
         return state.text
 
     requires = agent(request, toolkit, max_steps=max_steps).requires
@@ -78,4 +85,17 @@ def agent_tool(
     seconds = math.inf if timeout is None else timeout
     return Tool.make(
         name, delegate, description=description, timeout=seconds, requires=requires, inner=toolkit
+    )
+
+
+def _work_in(history: Sequence[Message]) -> str:
+    """Without these words, the caller would take a failure to mean that nothing was done."""
+    names = dict.fromkeys(
+        result.name
+        for message in history
+        for result in message.tool_results
+        if isinstance(result, Ok) or result.kind in _RAN
+    )
+    return (
+        f" It had already called {', '.join(names)}, which may have taken effect." if names else ""
     )
