@@ -53,6 +53,31 @@ async def test_each_input_gets_a_record_in_order_though_one_fails():
     assert asked(server) == sorted([*prompts, "p3"])
 
 
+async def test_a_bad_key_is_not_tried_on_every_input():
+    def reply(body):
+        return refusal(401, {"error": "No"}) if prompt_of(body) in bad else shouts(body)
+
+    prompts = [f"p{n}" for n in range(20)]
+    async with socket_server(reply) as server:
+        bad = set()
+        await batch(server, prompts[-1])
+        bad = set(prompts[:5])
+        first = await batch(server, "\n".join(prompts), "--concurrency=1")
+        kinds = [record.get("error", {}).get("kind") for record in first.lines]
+        assert kinds == ["authentication"] * 5 + ["not_tried"] * 14 + [None]
+        assert (first.status, len(server.received)) == (1, 6)
+        assert "stopped asking" in first.err
+        second = await batch(server, "\n".join(prompts), "--concurrency=1")
+    assert texts(second.lines)[5:] == [prompt.upper() for prompt in prompts[5:]]
+
+
+async def test_a_typed_answer_whose_calls_were_all_refused_is_asked_for_again():
+    wrong, options = calls(("1", "answer", {"score": "high"})), ["--output-type", "kit:Verdict"]
+    async with socket_server(wrong, wrong, wrong, says('{"score": 3}')) as server:
+        assert (await batch(server, "a", *options)).lines[0]["outcome"] == "no_answer"
+        assert (await batch(server, "a", *options)).lines[0]["output"] == {"score": 3}
+
+
 @pytest.mark.parametrize("signum", [2, 9])
 async def test_it_goes_on_after_a_stop_and_repeats_nothing_finished(project, signum):
     def reply(body):

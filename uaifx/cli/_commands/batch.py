@@ -18,7 +18,7 @@ import trio
 from uaifx.agents import AgentState, JournalBusy, Transcript
 from uaifx.effect import Env, open_plain_nursery, service
 from uaifx.encoding import result_json, value_json
-from uaifx.llm import JsonObject, LanguageModel, Model, StorageError, to_json
+from uaifx.llm import JsonObject, LanguageModel, Model, Ok, StorageError, to_json
 from uaifx.resilience import Throttle
 from uaifx.store import Store, StoredJournal, StoreError
 from uaifx.structured._shape import Shape
@@ -37,11 +37,14 @@ from .._terminal.signals import Signals, run_until_signal
 from .._text import versioned_line
 
 _BAD_ANSWERS = ("truncated", "filtered", "no_answer")
+_NEVER_RAN = ("cancelled", "input_validation_error", "unknown_tool")
+_NO_FAULT_OF_THE_INPUT = ("authentication", "quota", "not_found", "unsupported")
+_FAILURES_IN_A_ROW = 5
 
 
 def batch(args: Namespace, output: Output) -> int:
     _check_paths(args)
-    plan, screen = make_plan(args), Screen(output)
+    plan, screen, fuse = make_plan(args), Screen(output), _Fuse()
 
     async def work(_: Signals) -> int:
         async with (
@@ -53,7 +56,12 @@ def batch(args: Namespace, output: Output) -> int:
                 async with plan.open(screen) as agent:
                     env = _limited(agent.env, args, store, name)
                     view = BatchView(screen, inputs.count)
-                    await _Batch(agent, env, store, name, inputs, view, write).run(output)
+                    await _Batch(agent, env, store, name, inputs, view, write, fuse).run(output)
+        if fuse.blown_by is not None:
+            raise CommandError(
+                f"The batch stopped asking, since every input failed: {fuse.blown_by} "
+                "The same command then goes on."
+            )
         if view.failed:
             raise CommandError(
                 f"{view.failed:,} of {inputs.count:,} inputs did not finish. Their records say "
@@ -71,6 +79,30 @@ def batch(args: Namespace, output: Output) -> int:
             raise
 
 
+class _NotTried(CommandError):
+    kind = "not_tried"
+
+
+@attrs.define
+class _Fuse:
+    """Blows when input after input fails for a cause that all the rest would meet too."""
+
+    blown_by: CommandError | None = None
+    _in_a_row: int = 0
+    _has_worked: bool = False
+
+    def note(self, failure: CommandError | None) -> None:
+        if failure is None:
+            self._in_a_row, self._has_worked = 0, True
+        # A server that has answered is likely to come back.
+        elif failure.kind in _NO_FAULT_OF_THE_INPUT or (
+            failure.kind == "connection" and not self._has_worked
+        ):
+            self._in_a_row += 1
+            if self._in_a_row >= _FAILURES_IN_A_ROW:
+                self.blown_by = self.blown_by or failure
+
+
 @attrs.frozen
 class _Batch:
     agent: Agent
@@ -80,6 +112,7 @@ class _Batch:
     inputs: Inputs
     view: BatchView
     write: Callable[[str], object]
+    fuse: _Fuse
 
     async def run(self, output: Output) -> None:
         remaining = iter(self.inputs)
@@ -110,12 +143,12 @@ class _Batch:
     async def _record_of(self, input: Input) -> JsonObject:
         journal = self.store.journal(f"{self.name}/{input.key}")
         before = await _transcript(journal)
-        state, failure = await self._attempt(journal, None if before.history else input.prompt)
-        # A finished journal asks the model nothing, so this is the only way to a better answer.
-        has_calls = any(message.tool_calls for message in state.history)
-        if before.state.outcome in _BAD_ANSWERS and state.outcome in _BAD_ANSWERS and not has_calls:
-            await journal.delete()
-            state, failure = await self._attempt(journal, input.prompt)
+        was_done = not why_unfinished(before.state.outcome)
+        if (cause := self.fuse.blown_by) and not was_done and before.state.outcome != "suspended":
+            state: AgentState = AgentState([*before.history], outcome="failed")
+            failure: CommandError | None = _NotTried(f"Not tried, as others failed: {cause}")
+        else:
+            state, failure = await self._answer(journal, before, input.prompt)
         spent = await _transcript(journal) if before.history else state
         record: JsonObject = {"line": input.line, "id": input.id}
         record |= result_json(state, trusted=True)
@@ -131,9 +164,21 @@ class _Batch:
                 "kind": failure.kind if failure else state.outcome,
                 "message": reason,
             }
-        was_done = not why_unfinished(before.state.outcome)
         self.view.count(input.line, state.outcome, reason, spent.usage, spent.cost, was_done)
         return record
+
+    async def _answer(
+        self, journal: StoredJournal, before: Transcript, prompt: str
+    ) -> tuple[AgentState, CommandError | None]:
+        state, failure = await self._attempt(journal, None if before.history else prompt)
+        if not before.history:  # else a few inputs that always fail could keep the rest untried
+            self.fuse.note(failure)
+        # A finished journal asks the model nothing, so this is the only way to a better answer.
+        is_bad = before.state.outcome in _BAD_ANSWERS and state.outcome in _BAD_ANSWERS
+        if is_bad and not _has_run_a_tool(state):
+            await journal.delete()
+            return await self._attempt(journal, prompt)
+        return state, failure
 
     async def _attempt(
         self, journal: StoredJournal, prompt: str | None
@@ -146,6 +191,11 @@ class _Batch:
         except Exception as error:
             state = AgentState.from_error(error) or AgentState([], outcome="failed")
             return state, as_command_error(error, self.agent.model)
+
+
+def _has_run_a_tool(state: AgentState) -> bool:
+    results = (result for message in state.history for result in message.tool_results)
+    return any(isinstance(result, Ok) or result.kind not in _NEVER_RAN for result in results)
 
 
 async def _transcript(journal: StoredJournal) -> Transcript:
