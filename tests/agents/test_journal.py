@@ -10,6 +10,8 @@ from uaifx import (
     AnswerReceived,
     ContentFilterError,
     ContextLengthError,
+    Image,
+    InvalidRequestError,
     JournalBusy,
     MessageReceived,
     OverloadedError,
@@ -27,6 +29,7 @@ from uaifx import (
     agent,
     assistant,
     dump_history,
+    load_history,
     tool,
     tool_call,
     user,
@@ -40,6 +43,7 @@ from uaifx.agents import (
     dump_event,
     entries_for,
     load_event,
+    open_questions,
 )
 from uaifx.testing import ScriptedModel
 
@@ -228,6 +232,83 @@ async def test_a_prompt_that_is_refused_does_not_end_the_conversation(refusal):
     await run_agent(model, request=ask("B"), journal=journal)
     assert [message.text for message in model.requests[-1].messages] == ["A", "One.", "B"]
     assert MessageReceived(user("Bad")) in replay(journal.entries)
+
+
+async def test_a_refused_prompt_is_withdrawn_by_whichever_run_learns_of_it():
+    model = ScriptedModel(OverloadedError("Busy."), ContextLengthError("No."), "Hi.")
+    journal = MemoryJournal()
+    for prompt, error in [("Huge", OverloadedError), (None, ContextLengthError)]:
+        with pytest.raises(error):
+            await run_agent(model, request=ask(prompt), journal=journal)
+    await run_agent(model, request=ask("B"), journal=journal)
+    assert model.requests[-1].messages == (user("B"),)
+
+
+async def test_a_retry_sends_a_withdrawn_prompt_again():
+    model = ScriptedModel(OverloadedError("Busy."), ContentFilterError("No."), "Hi.")
+    run = agent(ask(), journal=MemoryJournal()).drain()
+    state = await run.retry(Schedule.fixed(0).take(2)).run(model.env)
+    assert roles(state.history) == ["user", "assistant"]
+
+
+@pytest.mark.parametrize(("prompt", "stays"), [("Hi", 1), (Image(b"broken", "image/png"), 0)])
+async def test_a_file_that_the_provider_refuses_does_not_end_the_conversation(prompt, stays):
+    model, journal = ScriptedModel(InvalidRequestError("No.")), MemoryJournal()
+    with pytest.raises(InvalidRequestError):
+        await run_agent(model, request=ask(None, messages=[user(prompt)]), journal=journal)
+    assert len(stored(journal).history) == stays
+
+
+async def given(bank, journal, history, *answers, prompt=None):
+    request = ask(prompt, messages=load_history(dump_history(history)))
+    return await agent(request, KIT, journal=journal, answers=answers).drain().run(bank.env)
+
+
+@pytest.mark.parametrize("began_in_it", [True, False])
+async def test_a_copy_of_the_history_cannot_spend_an_approval_again(began_in_it):
+    bank, journal = Bank(paying("a"), paying("b")), MemoryJournal()
+    copy = (await run(bank, journal if began_in_it else None, prompt="Go.")).history
+    for question in open_questions(copy):
+        state = await given(bank, journal, copy, question.approve())
+        entries = [*journal.entries]
+        with pytest.raises(StaleAnswer):
+            await given(bank, journal, copy, question.approve())
+        assert journal.entries == entries
+    assert bank.paid == ["a", "b"]
+    assert roles(state.history) == ["user", "assistant", "tool", "assistant"]
+    state = await given(bank, journal, copy, prompt="Thanks.")
+    assert roles(state.history)[4:] == ["user", "assistant"]
+
+
+@pytest.mark.parametrize("answered_there", [1, 3, 4])
+async def test_a_conversation_comes_back_to_its_own_journal(answered_there):
+    bank, journal = Bank(**EVERYTHING), MemoryJournal()
+    copy = (await run(bank, journal, prompt="Go.")).history
+    there = await bank.run(copy, *map(agreeing, open_questions(copy)[:answered_there]))
+    left = open_questions(there.history)
+    prompt = None if left else "Thanks."
+    state = await given(bank, journal, there.history, *map(agreeing, left), prompt=prompt)
+    assert (state.outcome, sorted(bank.paid[3:])) == ("finished", ["a", "b", "c"])
+    assert (len(state.history), stored(journal).history) == (4 if left else 6, state.history)
+    assert results(state.history)["a"] == "paid"
+
+
+async def test_a_copy_that_contradicts_the_journal_is_refused():
+    bank, journal = Bank(paying("a")), MemoryJournal()
+    copy = (await run(bank, journal, prompt="Go.")).history
+    (question,) = open_questions(copy)
+    await run(bank, journal, question.deny())
+    there = await bank.run(copy, question.approve())
+    with pytest.raises(ValueError, match="different results"):
+        await given(bank, journal, there.history, prompt="Thanks.")
+
+
+async def test_the_same_words_after_the_same_examples_are_a_new_prompt():
+    model, journal = ScriptedModel("1", "2"), MemoryJournal()
+    request = ask("Next.", messages=[user("Next."), assistant("0")])
+    for _ in range(2):
+        state, _ = await run_agent(model, request=request, journal=journal)
+    assert [message.text for message in state.history[1::2]] == ["0", "1", "2"]
 
 
 # Never regenerate it: users have journals like it. Its writer died in an approved payment.

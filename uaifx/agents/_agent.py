@@ -14,18 +14,13 @@ from uaifx.llm._language_model import Payer
 from uaifx.structured._shape import Shape
 from uaifx.tools import DEFAULT_CONCURRENCY, Answer, RunScope, ToolFailure, Toolkit
 
+from ._calling import Caller, signals_of
 from ._decisions import Verdict, judge_turn
 from ._events import AgentEvent
 from ._journal import Journal, JournalWriter
-from ._loop import Loop, Task, signals_of
-from ._opening import (
-    Attempt,
-    EarlierAttempts,
-    SpentAnswers,
-    from_attempt,
-    from_journal,
-    from_messages,
-)
+from ._loop import Loop, Task
+from ._once import EarlierRun, EarlierRuns, SpentAnswers
+from ._opening import from_attempt, from_journal, from_messages
 from ._recorder import Recorder
 from ._round import suspended_round
 from ._state import AgentState
@@ -99,7 +94,8 @@ def agent(
         answers: For the open questions of the request's messages, or of the journal.
         inbox: User messages that wait here join the history between turns, up to 100 a turn.
         journal: Stores the conversation as it happens. Its history goes before the request's
-            messages, and a request with none goes on where the journal stopped.
+            messages, and a request with none goes on where the journal stopped. Of a history
+            that came from this journal, only what the journal lacks is added.
 
     Raises:
         StaleAnswer: An answer fits no open question. With a journal, opening the run raises it.
@@ -127,8 +123,8 @@ def agent(
     if given and (messages or journal is None):
         from_messages(messages, given)  # raises for an answer that does not fit
     shape = None if output is None else Shape(output, toolkit)
-    task = Task(request, toolkit, max_steps, concurrency, shape, inbox)
-    opener = _Opener(task, given, journal, max_depth)
+    task = Task(request, toolkit, max_steps, shape, inbox)
+    opener = _Opener(task, given, journal, max_depth, concurrency)
     return Stream(toolkit.requires | _NEEDS_MODEL, opener.open)
 
 
@@ -138,7 +134,8 @@ class _Opener:
     answers: tuple[Answer, ...]
     journal: Journal | None
     max_depth: int
-    attempts: EarlierAttempts = attrs.Factory(EarlierAttempts)
+    concurrency: int
+    attempts: EarlierRuns = attrs.Factory(EarlierRuns)
 
     @asynccontextmanager
     async def open(self, env: Env[Any]) -> AsyncIterator[Events[AgentEvent, AgentState]]:
@@ -163,7 +160,7 @@ class _Opener:
             raise
 
     async def _start(
-        self, env: Env[Any], writer: JournalWriter | None, earlier: Attempt | None
+        self, env: Env[Any], writer: JournalWriter | None, earlier: EarlierRun | None
     ) -> Recorder:
         messages = self.task.request.messages
         if writer is not None:
@@ -187,7 +184,8 @@ class _Opener:
         tools_env = env
         for policy in (Payer(record.used), _Delegation(self.max_depth), RunScope()):
             tools_env = tools_env.with_policy(policy)
-        return Loop(self.task, env, tools_env, record, stop, spent, owed)
+        caller = Caller(self.task.toolkit, tools_env, self.concurrency, record, spent, owed)
+        return Loop(self.task, env, record, caller, stop)
 
 
 def _recall(state: AgentState, task: Task) -> None:

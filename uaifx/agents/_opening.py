@@ -1,31 +1,23 @@
 """Where a run starts: from its request, from its journal, or from an attempt that failed."""
 
-import weakref
-from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Iterable, Sequence
 
 import attrs
 import trio
 
-from uaifx.effect import Env
-from uaifx.effect._effect import Attempts
-from uaifx.llm import Message, encode_json
-from uaifx.llm._memo import memoized
-from uaifx.tools import Answer, RunScope
-from uaifx.tools._run._call import Rehearsal
+from uaifx.llm import Message, ToolResult, encode_json, to_json
+from uaifx.tools import Answer
+from uaifx.tools._policy._suspension import questions_in
 
 from ._entries import VERSION
 from ._journal import JournalWriter
+from ._once import EarlierRun
 from ._recorder import Recorder
 from ._round import Slot, is_pending, lapsed
 from ._state import AgentState
 from ._transcript import Transcript
 
 _ENTRIES_AT_ONCE = 200
-_RESUMPTIONS_PER_RETRY = 1000  # a retry may be around a whole service
-_SPENT_UNDER_RETRY: "weakref.WeakKeyDictionary[Attempts, dict[Hashable, SpentAnswers]]" = (
-    weakref.WeakKeyDictionary()
-)
 
 
 class StaleAnswer(ValueError):
@@ -67,7 +59,7 @@ async def from_journal(
     writer: JournalWriter,
     messages: Sequence[Message],
     answers: Sequence[Answer],
-    earlier: "Attempt | None",
+    earlier: EarlierRun | None,
 ) -> Recorder:
     """Append the start of a run. If nothing is left to do, give the last run, with its outcome."""
     transcript = Transcript()
@@ -76,9 +68,17 @@ async def from_journal(
         if number % _ENTRIES_AT_ONCE == 0:
             await trio.lowlevel.checkpoint()
     if earlier is not None and not earlier.run_ids.isdisjoint(transcript._run_ids):
-        messages = answers = ()
+        # An earlier attempt stored them. A prompt that it had to withdraw is tried again.
+        answers, messages = (
+            (),
+            messages if transcript._withdrawn and not earlier.state.steps else (),
+        )
+    results, messages = _news(transcript.state, messages)
     if not messages:
-        paired(transcript.state._slots, answers)
+        slots = [attrs.evolve(slot) for slot in transcript.state._slots]
+        for position, result in results.items():
+            slots[position].settle(result)
+        paired(slots, answers)  # so that a stale answer stores nothing
         if transcript._withdrawn or not transcript.state._messages:
             raise ValueError("This journal has nothing to go on with. The request needs a prompt.")
     for entry in transcript.closing():
@@ -93,6 +93,8 @@ async def from_journal(
     transcript.read(started)
     writer.append(started)
     state = record.state = transcript.state
+    for position, result in results.items():
+        record.result(state._slots[position], result)
     for slot in state._slots if messages else ():
         if is_pending(slot.result):
             record.result(slot, lapsed(slot))
@@ -103,89 +105,46 @@ async def from_journal(
     return record
 
 
-def from_attempt(earlier: "Attempt") -> Recorder:
+def _news(
+    stored: AgentState, given: Sequence[Message]
+) -> tuple[dict[int, ToolResult], Sequence[Message]]:
+    """What `given` adds to a journal: results of its last calls, by position, and then messages.
+
+    `given` may be a copy of its history, which is stale or has gone on elsewhere. To store that
+    again would open its questions again.
+    """
+    known, shared = stored._messages, 0
+    while shared < min(len(known), len(given)) and _same(known[shared], given[shared]):
+        shared += 1
+    if shared < len(known) or not any(message.role == "assistant" for message in given):
+        while shared and given[shared - 1].role in ("user", "system"):
+            shared -= 1  # a person may say the same thing twice
+    if not shared or shared == len(given) or given[shared].role != "tool":
+        return {}, given[shared:]
+    results, is_stale, rest = {}, shared < len(known), given[shared + 1 :]
+    for slot, theirs in zip(
+        () if is_stale else stored._slots, given[shared].tool_results, strict=False
+    ):
+        if not _same(theirs, slot.result):
+            asks_again = {q.id for q in questions_in([theirs])}.intersection(_ids(slot.taken))
+            if slot.due and theirs.call_id == slot.call.id and not asks_again:
+                results[slot.position] = theirs
+            else:
+                is_stale = True
+    if is_stale and any(message.role == "assistant" for message in rest):
+        raise ValueError(
+            "These messages and the journal have different results for the same call. "
+            "Send only a new prompt, or give the messages a journal of their own."
+        )
+    return results, rest
+
+
+def _same(a: Message | ToolResult, b: Message | ToolResult) -> bool:
+    return a == b or encode_json(to_json(a)) == encode_json(to_json(b))
+
+
+def from_attempt(earlier: EarlierRun) -> Recorder:
     """Go on with the history of a run that failed, and the answers that it did not spend."""
     record = Recorder(AgentState(list(earlier.state._messages)))
     record.state._slots = [attrs.evolve(slot) for slot in earlier.state._slots]
     return record
-
-
-@attrs.frozen
-class Attempt:
-    number: int
-    state: AgentState
-    run_ids: frozenset[str]
-    """Its own and those of the attempts before it. A journal that has one has their prompt."""
-
-
-class EarlierAttempts:
-    """The runs of one stream that `Effect.retry` must not start over."""
-
-    def __init__(self) -> None:
-        self._kept: weakref.WeakKeyDictionary[Attempts, list[Attempt]] = weakref.WeakKeyDictionary()
-
-    def peek(self, env: Env) -> Attempt | None:
-        for retry in env.policies(Attempts):
-            if (kept := self._kept.get(retry)) and kept[0].number < retry.number:
-                return kept[0]
-        return None
-
-    def forget(self, env: Env, attempt: Attempt) -> None:
-        for retry in env.policies(Attempts):
-            kept = self._kept.get(retry, [])
-            kept[:] = [one for one in kept if one.state is not attempt.state]
-
-    def keep(self, env: Env, record: Recorder, earlier: Attempt | None) -> None:
-        run_ids = frozenset([record.run_id, *(earlier.run_ids if earlier else ())])
-        for retry in env.policies(Attempts):
-            self._kept.setdefault(retry, []).append(Attempt(retry.number, record.state, run_ids))
-
-
-class SpentAnswers:
-    """What came of the answers to one suspended history, so that each starts its call once.
-
-    It lives as long as the message with the pending results, or as an `Effect.retry` whose
-    attempts may each load that message anew. Across processes it takes a journal.
-    """
-
-    def __init__(self, _message: Message) -> None:
-        self._lock = trio.Lock()
-        self._spent_on: dict[Hashable, Slot] = {}
-
-    @staticmethod
-    def of(message: Message, answers: Iterable[Answer], env: Env) -> "SpentAnswers":
-        spent = memoized([message], (SpentAnswers, *env.policies(Rehearsal)), SpentAnswers)[0]
-        # A sub-agent is given its caller's answers, so the depth is part of the key.
-        key = (len(env.policies(RunScope)), *_ids(answers))
-        for retry in env.policies(Attempts)[:1]:
-            known = _SPENT_UNDER_RETRY.setdefault(retry, {})
-            spent = known.setdefault(key, spent)
-            if len(known) > _RESUMPTIONS_PER_RETRY:
-                del known[next(iter(known))]
-        return spent
-
-    @asynccontextmanager
-    async def spending(self, slots: Sequence[Slot]) -> AsyncIterator[None]:
-        """A block in which to run `slots`. A run that holds the same history waits for its end."""
-        async with self._lock:
-            self.catch_up(slots)
-            self._spent_on |= {_key(answer): slot for slot in slots for answer in slot.answers}
-            yield
-
-    def catch_up(self, slots: Sequence[Slot]) -> None:
-        """Give each call the result that an earlier run got with the same answer."""
-        if self._lock.locked() and self._lock.statistics().owner != trio.lowlevel.current_task():
-            return
-        for slot in slots:
-            for answer in (given := slot.answers):
-                if (other := self._spent_on.get(_key(answer))) and answer not in other.answers:
-                    slot.settle(other.result)
-                    still_open = [question.id for question in slot.questions]
-                    for unspent in given:
-                        if unspent.question_id in still_open and unspent not in other.taken:
-                            slot.take(unspent)
-                    break
-
-
-def _key(answer: Answer) -> Hashable:
-    return answer.question_id, answer.approved, encode_json(answer.value)

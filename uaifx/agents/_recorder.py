@@ -4,12 +4,15 @@ A change is appended at once, and committed before anyone acts on it: before the
 and before a call begins. `Transcript` makes the same changes from the entries.
 """
 
+import itertools
 import os
 from collections.abc import Container, Sequence
 
 import attrs
 
 from uaifx.llm import (
+    Document,
+    Image,
     JsonObject,
     Message,
     ModelError,
@@ -38,13 +41,9 @@ class Recorder:
     run_id: str = attrs.Factory(lambda: os.urandom(12).hex())
     faults: list[Exception] = attrs.Factory(list)
     """What the journal has raised. Every task that commits meets the same trouble."""
-    _prompts: int = 0
-    """How many user messages the run has added since the last message of another role."""
 
     def message(self, message: Message) -> None:
         self.state._add(message, self.run_id)
-        if self._prompts or message.keeps is None:  # a summary of a prompt goes with it
-            self._prompts = self._prompts + 1 if message.role == "user" else 0
         if self.writer:
             self.append(message_json(message))
 
@@ -102,9 +101,8 @@ class Recorder:
         entry: JsonObject = {"ended": state.outcome}
         if isinstance(error := state.error, ModelError):
             entry |= {"error": error.kind, "retryable": error.retryable}
-            # A prompt that was refused for itself would get every later one refused too.
-            if error.kind in ("context_length", "content_filter") and state.turn is None:
-                entry["withdraws"] = self._prompts
+            if state.turn is None and (count := _refused(state._messages, error)):
+                entry["withdraws"] = count
         elif error is not None:
             entry["error"] = "internal"
         self.append(entry, settles=True)
@@ -120,6 +118,16 @@ class Recorder:
         except Exception as error:
             self.faults.append(error)
             raise
+
+
+def _refused(messages: Sequence[Message], error: ModelError) -> int:
+    """How many of the last messages are prompts that would get every later one refused too."""
+    prompts = [*itertools.takewhile(lambda message: message.role == "user", reversed(messages))]
+    while prompts and prompts[-1].keeps is not None:  # only a summary of a prompt goes with it
+        prompts.pop()
+    has_files = any(isinstance(part, Image | Document) for one in prompts for part in one.parts)
+    for_a_file = has_files and error.kind in ("invalid_request", "unsupported")
+    return len(prompts) if for_a_file or error.kind in ("context_length", "content_filter") else 0
 
 
 @attrs.frozen(eq=False)

@@ -176,7 +176,6 @@ class Transcript:
         state.outcome, self.running = outcome, False
         if count := entry.get("withdraws"):
             del state._messages[-count:]
-            self._run_ids.pop()  # so that a retry adds its prompt again
             self._withdrawn = True
         outputs = [event for slot in state._slots for event in self._announce(slot, slot.result)]
         ended = RunEnded(
