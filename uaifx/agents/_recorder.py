@@ -20,6 +20,7 @@ from uaifx.llm import (
     Turn,
     TurnComplete,
     encode_json,
+    estimate_tokens,
     to_json,
 )
 from uaifx.llm._usage import Bill
@@ -121,13 +122,21 @@ class Recorder:
 
 
 def _refused(messages: Sequence[Message], error: ModelError) -> int:
-    """How many of the last messages are prompts that would get every later one refused too."""
-    prompts = [*itertools.takewhile(lambda message: message.role == "user", reversed(messages))]
-    while prompts and prompts[-1].keeps is not None:  # only a summary of a prompt goes with it
-        prompts.pop()
-    has_files = any(isinstance(part, Image | Document) for one in prompts for part in one.parts)
-    for_a_file = has_files and error.kind in ("invalid_request", "unsupported")
-    return len(prompts) if for_a_file or error.kind in ("context_length", "content_filter") else 0
+    """How many of the last messages must go, or every later prompt would be refused too."""
+    unanswered = itertools.takewhile(lambda message: message.role == "user", reversed(messages))
+    prompts = {count: one for count, one in enumerate(unanswered, 1) if one.keeps is None}
+    match error.kind:
+        case "context_length":
+            return max(prompts, key=lambda count: estimate_tokens(prompts[count]), default=0)
+        case "content_filter":
+            return max(prompts, default=0)
+        case "invalid_request" | "unsupported":
+            return max((count for count in prompts if _has_file(prompts[count])), default=0)
+    return 0
+
+
+def _has_file(message: Message) -> bool:
+    return any(isinstance(part, Image | Document) for part in message.parts)
 
 
 @attrs.frozen(eq=False)
