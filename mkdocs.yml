@@ -29,6 +29,8 @@ plugins:
         python:
           paths: [.]
           options:
+            # It cannot see the arguments of attrs classes, or those that come by `Unpack`.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             allow_inspection: false  # read the source only, so that no extra is needed
             filters: ["!^_"]
             heading_level: 1
