@@ -167,7 +167,7 @@ def test_1_a_loop_that_catches_everything_hangs(monkeypatch):
             with suppress(BaseException):
                 await trio.sleep(1)
 
-    breaks(1, "still going after 500 steps", using(stubborn))
+    breaks(1, "keep running, but it does not end", using(stubborn))
 
 
 def test_1_blocking_the_thread_hangs():

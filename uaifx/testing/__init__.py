@@ -1,4 +1,4 @@
-"""What to test agents, tools and adapters with. `strategies` and `laws` need Hypothesis."""
+"""Tests for agents, tools and adapters. `simulate`, `strategies` and `laws` need Hypothesis."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ._server import ScriptedServer
     from ._simulation import ScenarioFailed, Simulation, simulate
 else:
-    # These import httpx or Hypothesis, which is slow.
+    # These are slow to import.
     _LAZY = {
         "._anywhere": ("PromiseBroken", "Report", "Trial", "check_cancel_anywhere"),
         "._faults": ("Cut", "Fault", "FaultyTransport", "Refuse", "Reset", "Stall"),

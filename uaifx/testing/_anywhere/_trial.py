@@ -21,7 +21,7 @@ from .._engine._history import history_of
 from .._engine._logs import Logs
 from .._engine._reading import Reading
 from .._engine._referee import Referee
-from .._engine._scheduler import Scheduler, no_threads
+from .._engine._scheduler import Hang, Scheduler, no_threads
 from .._engine._stage import Stage
 from .._scripted import ScriptLine
 from ._model import TrialModel
@@ -116,9 +116,9 @@ class Trial:
         if self._reading is not None and self._referee.due("step"):
             self._reading.cancel()
 
-    def _on_hang(self, why: str) -> None:
+    def _on_hang(self, hang: Hang) -> None:
         stacks = "".join(map(_stack, [*self._scheduler.tasks][-_SHOWN_TASKS:]))
-        self._referee.report(1, f"The run hangs. {why}{stacks}")
+        self._referee.report(1, f"The run hangs. {hang.value}{stacks}")
 
     def _perform(self, scenario: Scenario, timeout: float) -> None:
         """In a thread, so that a tool which blocks it cannot keep the check from reporting that."""

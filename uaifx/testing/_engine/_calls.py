@@ -51,8 +51,8 @@ class RunCalls:
     handled: list[ToolCall] = attrs.Factory(list)
     """At any depth."""
     running: list[ToolContext[Any]] = attrs.Factory(list)
-    generators: list[Any] = attrs.Factory(list)
-    """The async generators that were started."""
+    generators: list[tuple[Any, Task]] = attrs.Factory(list)
+    """The async generators that were started, and by whom."""
 
 
 CALLS = contextvars.ContextVar[RunCalls | None]("uaifx.testing.calls", default=None)
@@ -118,8 +118,9 @@ class CallWatch(CallObserver):
     async def _watch(self, name: str, ctx: ToolContext[Any] | None, work: Awaitable[Any]) -> Any:
         run = CALLS.get() or RunCalls()
         cancellations = self._cancellations[trio.lowlevel.current_task()]
-        earlier, contexts = len(cancellations), [] if ctx is None else [ctx]
-        run.running += contexts
+        earlier = len(cancellations)
+        if ctx is not None:
+            run.running.append(ctx)
         self._check_context_variables(name, run.services)
         try:
             value = await work
@@ -128,7 +129,7 @@ class CallWatch(CallObserver):
             raise
         except Exception as error:
             self.failed_assertions += [e for e in leaves(error) if isinstance(e, AssertionError)]
-            if not isinstance(error, InjectedFailure):  # clean-up cannot help that
+            if not _was_injected(error):  # clean-up cannot help that
                 self._check_uncaught(
                     cancellations[earlier:], f"{name} raised {error!r} in place of"
                 )
@@ -151,3 +152,10 @@ class CallWatch(CallObserver):
             if any(value is one for one in services):
                 problem = f"The context variable {variable.name} carries a service to {name}."
                 self._referee.report(6, problem)
+
+
+def _was_injected(error: BaseException | None) -> bool:
+    """Whether the engine raised it, or the error that it stands for."""
+    while error is not None and not isinstance(error, InjectedFailure):
+        error = error.__context__
+    return error is not None

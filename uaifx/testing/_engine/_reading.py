@@ -113,17 +113,18 @@ class Reading:
                 yield 5, f"{place} shows the API key."
 
     def _judge_leftovers(self, askings: Sequence[Asking]) -> Findings:
-        if any(asking.open_responses for asking in askings if asking.run is self.calls):
-            yield 1, "A response was left open."
-        for task in self._scheduler.tasks:
-            frame = task.coro.cr_frame
-            allowed = self._referee.tools_may_leave_tasks and frame and is_users(frame)
-            if task.context.get(CALLS) is self.calls and not allowed:
+        left = [task for task in self._scheduler.tasks if task.context.get(CALLS) is self.calls]
+        lenient = self._referee.tools_may_leave_tasks
+        excused = left if lenient else []
+        for asking in askings:
+            if asking.open_responses and asking.run is self.calls and asking.task not in excused:
+                yield 1, "A response was left open."
+        for task in left:
+            if task not in excused:
                 yield 1, f"The task {task.name} is still running."
-        for generator in self.calls.generators:
-            if generator.ag_frame and not (
-                self._referee.tools_may_leave_tasks and is_users(generator.ag_frame)
-            ):
+        for generator, task in self.calls.generators:
+            frame = generator.ag_frame
+            if frame and task not in excused and not (lenient and is_users(frame)):
                 yield 1, f"The async generator {generator.__qualname__} was left suspended."
 
     def _hear(self, event: object, history: Sequence[Message]) -> None:

@@ -36,7 +36,7 @@ class Referee:
 
     finding: Finding | None = None
     tools_may_leave_tasks = False
-    """Whether a tool may start a task of the user's own that outlives its run."""
+    """Whether a tool may hand work to a nursery of the user's, where it outlives its run."""
 
     def due(self, moment: Moment) -> str | None:
         """The upset for this moment, if there is one."""

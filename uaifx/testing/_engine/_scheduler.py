@@ -11,6 +11,8 @@ loop is broken off. No thread is needed for either.
 
 import contextvars
 import ctypes
+import enum
+import functools
 import random
 import zlib
 from collections import Counter
@@ -21,11 +23,15 @@ import trio
 import trio.testing
 from trio.lowlevel import Task
 
+from uaifx.effect._nursery import leaves
+
 from ._trio_hooks import check_hooks, drop_shields, stepping
 
 MAX_STEPS = 100_000
 MAX_MOCK_SECONDS = 365 * 24 * 3600.0
 _STEPS_TO_UNWIND = 5000
+_STEPS_FOR_A_TASK = 10
+_GAIN_BY_WAITING = 2**32 // 256  # so that no draw outranks a task that has waited 256 steps
 
 PLACE = contextvars.ContextVar("uaifx.testing.place", default="")
 """Names the run or the call that a task works for, alike in every go at a scenario."""
@@ -42,32 +48,42 @@ class _BrokenOff(BaseException):
     pass
 
 
+class Hang(enum.Enum):
+    DEADLOCK = "Every task waits, and nothing will wake them."
+    LIVELOCK = "Its tasks keep running, but it does not end."
+
+
 class Scheduler(trio.abc.Instrument):
     """With the `seed` None, tasks take turns."""
 
     def __init__(self, seed: int | None) -> None:
-        self._seed = seed
+        self.clock = trio.testing.MockClock(autojump_threshold=0)
         self.steps = 0
+        self.last_step = MAX_STEPS
+        """A scenario that is still going after this step hangs."""
         self.tasks: dict[Task, None] = {}
         """Those of the scenario, oldest first."""
         self.stopped = False
         self.error: BaseException | None = None
+        self.was_aborted = False
+        """Whether `error` is one that stopped the scenario, and not one that it raised."""
         self.before_step: Callable[[Task], None] = lambda task: None
         self.after_step: Callable[[Task], None] = lambda task: None
-        self.on_hang: Callable[[str], None] = lambda why: None
+        self.on_hang: Callable[[Hang], None] = lambda hang: None
+        self._seed = seed
         self._scope = trio.CancelScope()
-        self._last_step = MAX_STEPS
-        self._steps_at: Counter[str] = Counter()
+        self._draws_at: Counter[str] = Counter()
         self._priority: dict[Task, int] = {}
+        """Of each task that is ready."""
 
     def run(self, main: Callable[[], Awaitable[object]]) -> None:
         """What `main` raises is kept in `error`, unless the run was stopped first."""
         check_hooks()
-        clock, state = trio.testing.MockClock(autojump_threshold=0), random.getstate()
+        state = random.getstate()
         random.seed(self._seed or 0)  # a `Schedule` takes its jitter from there
         try:
             with stepping(self._choose):
-                trio.run(self._main, main, clock=clock, instruments=[self])
+                trio.run(self._main, main, clock=self.clock, instruments=[self])
         except trio.TrioInternalError as error:
             if not isinstance(error.__cause__, _BrokenOff):
                 raise
@@ -78,8 +94,8 @@ class Scheduler(trio.abc.Instrument):
 
     def stop(self, error: BaseException | None = None) -> None:
         if not self.stopped:
-            self.stopped, self.error = True, error
-            self._last_step = self.steps + _STEPS_TO_UNWIND
+            self.stopped, self.error, self.was_aborted = True, error, error is not None
+            self.last_step = self.steps + _STEPS_TO_UNWIND + _STEPS_FOR_A_TASK * len(self.tasks)
             self._scope.cancel()
 
     async def _main(self, main: Callable[[], Awaitable[object]]) -> None:
@@ -89,43 +105,49 @@ class Scheduler(trio.abc.Instrument):
             with self._scope:
                 await main()
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) or not self.stopped:
+            interrupts = [one for one in leaves(error) if isinstance(one, KeyboardInterrupt)]
+            if interrupts:
+                self.error = interrupts[0]
+            elif not self.stopped:
                 self.error = error
         self.stopped = True
 
     async def _keep_time(self) -> None:
         """On the mock clock this wakes at once, when nothing else ever will."""
         await trio.sleep(MAX_MOCK_SECONDS)
-        self._hang("Every task waits, and nothing will wake them.")
+        self._hang(Hang.DEADLOCK)
         await trio.sleep(MAX_MOCK_SECONDS)
-        self._last_step = 0
+        self.last_step = 0
 
-    def _hang(self, why: str) -> None:
+    def _hang(self, hang: Hang) -> None:
         if not self.stopped:
-            self.on_hang(why)
+            self.on_hang(hang)
             self.stop()
 
     def _choose(self, ready: list[Task]) -> Task:
-        if self.steps > self._last_step + 1:
+        if self.stopped and self.steps > self.last_step:
             raise _BrokenOff
-        return ready[0] if len(ready) == 1 else max(ready, key=self._priority.__getitem__)
+        # Not as each is woken: Trio wakes the tasks of a scope or an event in the order of a set.
+        for task in ready:
+            if task not in self._priority:
+                self._priority[task] = self._draw(task) - self.steps * _GAIN_BY_WAITING
+        chosen = max(ready, key=self._priority.__getitem__)
+        del self._priority[chosen]
+        return chosen
+
+    def _draw(self, task: Task) -> int:
+        if self._seed is None:
+            return 0
+        place = task.context.get(PLACE, "")
+        self._draws_at[place] += 1
+        return _scrambled(zlib.crc32(f"{self._seed}/{place}/{self._draws_at[place]}".encode()))
 
     def task_spawned(self, task: Task) -> None:
         if task.parent_nursery is not None and task.parent_nursery.parent_task in self.tasks:
             self.tasks[task] = None
 
-    def task_scheduled(self, task: Task) -> None:
-        if self._seed is None:
-            self._priority[task] = -self.steps
-            return
-        place = task.context.get(PLACE, "")
-        self._steps_at[place] += 1
-        drawn = zlib.crc32(f"{self._seed}/{place}/{self._steps_at[place]}".encode())
-        self._priority[task] = _scrambled(drawn)
-
     def task_exited(self, task: Task) -> None:
         self.tasks.pop(task, None)
-        self._priority.pop(task, None)
 
     def before_task_step(self, task: Task) -> None:
         self.before_step(task)
@@ -133,15 +155,25 @@ class Scheduler(trio.abc.Instrument):
     def after_task_step(self, task: Task) -> None:
         self.steps += 1
         if not self.stopped:
-            if self.steps > self._last_step:
-                self._hang(f"It is still going after {MAX_STEPS:,} steps.")
-            elif trio.to_thread.current_default_thread_limiter().borrowed_tokens:
-                self.stop(no_threads(f"Work for the task {task.name}"))
-            else:
-                self.after_step(task)
+            try:
+                self._inspect(task)
+            except BaseException as error:  # Trio would only log it, and go on without us
+                self.stop(error)
         if self.stopped and self._scope.cancel_called:
             for one in [*self.tasks]:
                 drop_shields(one, self._scope)
+
+    def _inspect(self, stepped: Task) -> None:
+        if self.steps > self.last_step:
+            self._hang(Hang.LIVELOCK)
+        elif self._threads.borrowed_tokens:
+            raise no_threads(f"Work for the task {stepped.name}")
+        else:
+            self.after_step(stepped)
+
+    @functools.cached_property
+    def _threads(self) -> trio.CapacityLimiter:
+        return trio.to_thread.current_default_thread_limiter()
 
 
 def _scrambled(number: int) -> int:

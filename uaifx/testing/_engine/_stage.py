@@ -39,7 +39,8 @@ class Stage:
 
             def first_iteration(generator: Any) -> None:
                 if (run := CALLS.get()) is not None:
-                    run.generators.append(generator)  # held, or the collector would hide it
+                    # It is held, or the collector would hide it.
+                    run.generators.append((generator, trio.lowlevel.current_task()))
                 if trios is not None:
                     trios(generator)
 

@@ -60,8 +60,9 @@ def drop_shields(task: Task, outer: trio.CancelScope) -> None:
     while status is not None and status._scope is not outer:
         between.append(status._scope)
         status = status._parent
-    for scope in between if status is not None else ():
-        scope.shield = False
+    if status is not None:
+        for scope in between:
+            scope.shield = False
 
 
 @functools.cache
@@ -93,13 +94,7 @@ def check_hooks() -> None:
     try:
         with stepping(lambda tasks: max(tasks, key=lambda task: task.name)):
             trio.run(main)
-    except (
-        AttributeError,
-        KeyError,
-        TypeError,
-        BaseExceptionGroup,
-        trio.TrioInternalError,
-    ) as error:
+    except Exception as error:
         seen.append(error)
     if seen != ["b", "b", "a", "a", trio.Cancelled]:
         raise RuntimeError(

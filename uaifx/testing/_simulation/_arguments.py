@@ -1,202 +1,330 @@
-"""Plain arguments that fit a schema, from so few values that two calls often meet."""
+"""Arguments that fit a schema, from so few values that two calls often meet."""
 
 import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
+from typing import Any
 
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis.errors import HypothesisException
+from jsonschema import Draft202012Validator, FormatChecker
+from jsonschema.validators import validator_for
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from uaifx.llm import Json, JsonObject, Message, Ok, decode_json, encode_json
+from uaifx.llm import Json, JsonObject, decode_json, encode_json
 
-from ..strategies import json_for
+from ._experience import Experience
+from ._hints import HEARD, Hint, Hints, notable_in
+from ._plan import Choices
 
-_HEARD = "$heard"
-"""`{"$heard": n}` stands for a value from an earlier result, which may be a new id in every run."""
-
-_ROUND = (1, 1, 2, 3, 5, 10, 20, 30, 50, 60, 60, 80, 100, 150, 500, 1000)
-_QUOTED = re.compile(r"""["'`]([\w.@-]{1,30})["'`]""")
+_ROUND_NUMBERS = (1, 1, 1, 2, 2, 3, 5, 10, 20, 30, 50, 60, 60, 80, 100, 150, 500, 1000, 0, -1)
+_ANY_NAMES = ("a", "b")
 _FORMATS = {
     "date": ["2025-01-30", "2025-01-31"],
     "date-time": ["2025-01-31T14:00:00Z", "2025-01-31T15:00:00Z"],
-    "time": ["14:00:00", "15:00:00"],
+    "time": ["14:00:00Z", "15:00:00Z"],
     "duration": ["PT1H", "P1D"],
     "email": ["a@example.com", "b@example.com"],
+    "ipv4": ["192.0.2.1", "192.0.2.2"],
+    "ipv6": ["2001:db8::1", "2001:db8::2"],
     "uri": ["https://example.com/a", "https://example.com/b"],
     "uuid": [f"00000000-0000-4000-8000-00000000000{n}" for n in (1, 2)],
 }
-_HARD = frozenset(
-    [
-        "allOf",
-        "contains",
-        "dependentRequired",
-        "if",
-        "minProperties",
-        "multipleOf",
-        "not",
-        "pattern",
-    ]
-)
+_TAKE_SOLVING = frozenset(["allOf", "contains", "dependentRequired", "if", "minProperties", "not"])
 _MAX_DEPTH = 4
+_ATTEMPTS = 5
+_RELATED = 5
+"""How much likelier a hint is for a field whose name it shares."""
+_PROVEN = 8
+"""And how much likelier if one of its values has served in that field."""
+
+
+class Unsatisfiable(Exception):
+    """No value was found that fits."""
 
 
 class Arguments:
-    """For one run. A field often gets the value that its name had in another call."""
+    """For one example. It keeps to a few values of each hint, and a field often gets the value
+    that its name had in another call. A value may hold references: see `Hints.resolved`."""
 
-    def __init__(self, dice: Random) -> None:
+    def __init__(self, dice: Random, hints: Hints, experience: Experience) -> None:
         self._dice = dice
-        self._used: dict[tuple[str, bytes], Json] = {}
+        self._hints = hints
+        self._experience = experience
+        self._last: dict[str, Json] = {}
+        """By the name of a field."""
+        self._opened: set[str] = set()
+        """The fields that an opening has given a value."""
+        self._sources: dict[str, str] = {}
+        """The label of the hint that a field's value last came from."""
+        self._casts: dict[tuple[str, int], list[int]] = {}
+        self._root: JsonObject = {}
+        self._about = ""
+        self._taken: list[Json] = []
+        """The names in the value that is being made. Money seldom goes from Ann to Ann."""
 
     def fitting(self, schema: JsonObject, about: str = "") -> Json:
+        """`about` describes the tool. Raises `Unsatisfiable`."""
         self._root, self._about = schema, about
-        return self._value(schema, 0)
+        for _ in range(_ATTEMPTS):
+            self._taken = []
+            with suppress(Unsatisfiable):
+                if self._fits(schema, value := self._value(schema, "", 0)):
+                    return value
+        return self._solved(schema)
 
-    def _value(self, schema: Json, depth: int) -> Json:
-        dice = self._dice
-        if not isinstance(schema, dict):
-            return "a"
-        if "$ref" in schema:
-            with suppress(Unresolvable):
-                root = DRAFT202012.create_resource(self._root)
-                target = Registry().resolver_with_root(root).lookup(schema["$ref"]).contents
-                return self._value(target, depth + 1) if depth < 4 * _MAX_DEPTH else None
-        if "const" in schema or schema.get("enum"):
-            return dice.choice(schema.get("enum") or [schema["const"]])
-        if _HARD & schema.keys():
-            shared = {
-                name: self._root[name] for name in self._root.keys() & {"$defs", "definitions"}
+    def varied(self, input: JsonObject, schema: JsonObject, about: str) -> Json:
+        """`input` with another value for one field, or with the values of two exchanged."""
+        dice, self._root, self._about = self._dice, schema, about
+        name, other = dice.choice([*input]), dice.choice([*input])
+        self._taken = [*input.values()]
+        if input[name] != input[other] and type(input[name]) is type(input[other]):
+            exchanged = input | {name: input[other], other: input[name]}
+            if dice.random() < 0.3 and self._fits(schema, exchanged):
+                return exchanged
+        for _ in range(_ATTEMPTS):
+            changed = input | {
+                name: self._value(schema.get("properties", {}).get(name, True), name, 1)
             }
-            return dice.choice(_examples(encode_json(shared | schema)))
+            if changed != input and self._fits(schema, changed):
+                return changed
+            self._casts.clear()
+        return self.fitting(schema, about)
+
+    def _fits(self, schema: JsonObject, value: Json) -> bool:
+        try:
+            return fits(schema, self._hints.resolved(value))
+        except KeyError:
+            return False
+
+    def remember(self, input: JsonObject) -> None:
+        self._last |= input
+        self._opened |= input.keys()
+
+    def _value(self, schema: Json, name: str, depth: int) -> Json:
+        dice = self._dice
+        if schema is False or depth > 4 * _MAX_DEPTH:
+            raise Unsatisfiable
+        if schema is True:
+            schema = {}
+        if "$ref" in schema:
+            return self._value(self._target_of(schema["$ref"]), name, depth + 1)
+        if "const" in schema:
+            return schema["const"]
+        if schema.get("enum"):
+            return self._another(schema["enum"])
+        if _TAKE_SOLVING & schema.keys():
+            return self._solved(schema)
         if members := schema.get("anyOf") or schema.get("oneOf"):
             ends = depth >= _MAX_DEPTH and {"type": "null"} in members
-            return None if ends else self._value(dice.choice(members), depth)
+            return None if ends else self._value(dice.choice(members), name, depth + 1)
         kind = schema.get("type", "object" if "properties" in schema else "string")
         match dice.choice(kind) if isinstance(kind, list) else kind:
             case "object":
-                return self._object(schema, depth)
+                return self._object(schema, name, depth)
             case "array":
-                return self._array(schema, depth)
+                return self._array(schema, name, depth)
             case "integer" | "number" as number:
-                return self._number(schema, whole=number == "integer")
+                return self._number(schema | {"type": number}, name)
             case "string":
-                return self._string(schema)
+                return self._string(schema | {"type": "string"}, name)
             case "boolean":
                 return dice.random() < 0.5
         return None
 
-    def _object(self, schema: JsonObject, depth: int) -> JsonObject:
-        made, required = {}, schema.get("required", ())
+    def _target_of(self, reference: str) -> Json:
+        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(self._root))
+        try:
+            return resolver.lookup(reference).contents
+        except Unresolvable:
+            raise Unsatisfiable from None
+
+    def _object(self, schema: JsonObject, name: str, depth: int) -> JsonObject:
+        required = schema.get("required", ())
         fields = dict.fromkeys(required, True) | schema.get("properties", {})
         if not fields and isinstance(free := schema.get("additionalProperties"), dict):
-            fields = {"a": free}
-        for name, field in fields.items():
-            if name in required or (depth < _MAX_DEPTH and self._dice.random() < 0.5):
-                key = name, encode_json(_without_words(field))
-                if key not in self._used or self._dice.random() < 0.5:
-                    self._used[key] = self._value(field, depth + 1)
-                made[name] = self._used[key]
-        return made
+            key = self._hints.resolved(self._string({"type": "string"}, name))
+            fields = {key: free}
+        return {
+            key: self._field(field, key, depth + 1)
+            for key, field in fields.items()
+            if key in required or (depth < _MAX_DEPTH and self._dice.random() < 0.6)
+        }
 
-    def _array(self, schema: JsonObject, depth: int) -> list[Json]:
+    def _field(self, schema: Json, name: str, depth: int) -> Json:
+        chance = 0.2 if depth > 1 else 0.8 if name in self._opened else 0.5
+        repeats = name in self._last and self._dice.random() < chance
+        if not (repeats and self._fits_part(schema, self._last[name])):
+            self._last[name] = self._value(schema, name, depth)
+        self._taken.append(self._last[name])
+        return self._last[name]
+
+    def _array(self, schema: JsonObject, name: str, depth: int) -> list[Json]:
         rest = schema.get("items", True)
         leading = rest if isinstance(rest, list) else schema.get("prefixItems", [])
-        wanted = len(leading) or (self._dice.choice([0, 1, 1, 2, 2, 3]) * (depth < _MAX_DEPTH))
-        count = min(max(wanted, schema.get("minItems", 0)), schema.get("maxItems", math.inf))
-        items = [self._value(one, depth + 1) for one in [*leading, *[rest] * count][:count]]
+        wanted = self._dice.choice([0, 1, 1, 2, 2, 2, 3]) if depth < _MAX_DEPTH else 0
+        count = max(len(leading) or wanted, schema.get("minItems", 0))
+        if "maxItems" in schema:
+            count = min(count, schema["maxItems"])
+        items = [self._value(one, name, depth + 1) for one in [*leading, *[rest] * count][:count]]
         if schema.get("uniqueItems"):
             return [item for at, item in enumerate(items) if item not in items[:at]]
         return items
 
-    def _number(self, schema: JsonObject, *, whole: bool) -> float:
-        dice, gap = self._dice, 1 if whole else 0.01
-        low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf) + gap)
-        high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf) - gap)
-        edges = [edge for edge in (low, high) if math.isfinite(edge)]
-        if whole:
-            edges = [math.ceil(edge) if edge == low else math.floor(edge) for edge in edges]
-        fits = [n for n in (*_ROUND, 0, -1, *schema.get("examples", ())) if low <= n <= high]
-        if len(edges) == 2 and dice.random() < 0.3:
-            return dice.randint(int(edges[0]), int(edges[1])) if whole else round(sum(edges) / 2, 2)
-        return dice.choice(edges if edges and (not fits or dice.random() < 0.3) else fits)
+    def _number(self, schema: JsonObject, name: str) -> Json:
+        """A limit is passed by one amount that is just over it, or by two that are each under."""
+        dice, is_whole = self._dice, schema["type"] == "integer"
+        edges = _edges_of(schema, is_whole)
+        own = [Hint("round", _ROUND_NUMBERS, 5), Hint("edges", edges, 1.5 * len(edges))]
+        if len(edges) == 2:
+            own.append(Hint("between", [dice.uniform(*edges) for _ in range(2)], 2))
+        for _ in range(_ATTEMPTS):
+            hint = self._hint_for(schema, name, own)
+            if hint.is_heard and dice.random() < 0.8:
+                number = self._one_of(hint)
+            else:
+                number = dice.choice(hint.values)
+                if hint not in own:
+                    number = dice.choice([number, number, number * 0.6, number / 2, number + 1])
+                number = _rounded(number, schema.get("multipleOf"), is_whole)
+            if self._fits_part(schema, number):
+                return number
+        return self._solved(schema)
 
-    def _string(self, schema: JsonObject) -> str:
-        if known := schema.get("examples") or _FORMATS.get(schema.get("format", "")):
-            return str(self._dice.choice(known))
-        quoted = _QUOTED.findall(schema.get("description", "")) or _QUOTED.findall(self._about)
-        text = self._dice.choice(
-            quoted if quoted and self._dice.random() < 0.9 else ["a", "a", "b"]
+    def _string(self, schema: JsonObject, name: str) -> Json:
+        made_up = [text.ljust(schema.get("minLength", 0), "a") for text in _ANY_NAMES]
+        own = [Hint("any", _FORMATS.get(schema.get("format", ""), made_up), 1.5)]
+        for _ in range(_ATTEMPTS):
+            if self._fits_part(schema, text := self._one_of(self._hint_for(schema, name, own))):
+                return text
+        return self._solved(schema)
+
+    def _hint_for(self, schema: JsonObject, name: str, own: list[Hint]) -> Hint:
+        is_text = schema["type"] == "string"
+        given = [*schema.get("examples", ()), *notable_in(schema.get("description", ""))]
+        described = [(f"{name} given", given, 4), ("about", notable_in(self._about), 4)]
+        hints = [*own, *self._hints.of_type(text=is_text)]
+        for label, values, weight in described:
+            wanted = (str,) if is_text else (int, float)
+            hints.append(Hint(label, [one for one in values if type(one) in wanted], weight))
+        hints = [hint for hint in hints if hint.values]
+        # `source` and `target` are likely to name the same kind of thing.
+        earlier = self._sources.get(name, self._sources.get(schema["type"]))
+        same = [hint for hint in hints if hint.label == earlier]
+        if same and self._dice.random() < 0.25:
+            hint = same[0]
+        else:
+            proven = self._experience.proven(name)
+            others = {label for field, label in self._sources.items() if field != name}
+            weights = [
+                _weight(one, name, proven) / (2 if one.label in others else 1) for one in hints
+            ]
+            (hint,) = self._dice.choices(hints, weights)
+        self._sources[name] = self._sources[schema["type"]] = hint.label
+        return hint
+
+    def _one_of(self, hint: Hint) -> Json:
+        count = len(hint.values)
+        if (key := (hint.label, count)) not in self._casts:
+            size = min(count, self._dice.choice([1, 2, 2, 3]))
+            self._casts[key] = self._dice.sample(range(count), size)
+        return self._another(
+            [
+                {HEARD: [hint.label, at]} if hint.is_heard else hint.values[at]
+                for at in self._casts[key]
+            ]
         )
-        return text.ljust(schema.get("minLength", 0), "a")[: schema.get("maxLength")]
+
+    def _another(self, values: Sequence[Json]) -> Json:
+        others = [value for value in values if value not in self._taken]
+        return self._dice.choice(others if others and self._dice.random() < 0.7 else values)
+
+    def _fits_part(self, schema: Json, value: Json) -> bool:
+        return isinstance(schema, dict) and self._fits(self._standing_alone(schema), value)
+
+    def _solved(self, schema: JsonObject) -> Json:
+        if not (found := _solutions(encode_json(self._standing_alone(schema)))):
+            raise Unsatisfiable
+        return self._dice.choice(found)
+
+    def _standing_alone(self, schema: JsonObject) -> JsonObject:
+        shared = ("$schema", "$defs", "definitions")
+        return {name: self._root[name] for name in shared if name in self._root} | schema
 
 
-def _without_words(schema: Json) -> Json:
-    if not isinstance(schema, dict):
-        return schema
-    return {name: rule for name, rule in schema.items() if name not in ("description", "title")}
+def planned_value(choices: Choices, name: str, schema: JsonObject) -> Json:
+    """An answer that fits `schema`. Without a choice in the plan, it is always the same one."""
+
+    def fitting(dice: Random) -> Json:
+        try:
+            return Arguments(dice, Hints(), Experience()).fitting(schema)
+        except Unsatisfiable:
+            return None  # which is then refused, as any wrong answer is
+
+    chosen = choices.choose(name, lambda dice, style: [fitting(dice)])
+    return chosen[0] if chosen else fitting(Random(0))
+
+
+def fits(schema: JsonObject, value: Json) -> bool:
+    return _fits(encode_json(schema), encode_json(value))
+
+
+def _edges_of(schema: JsonObject, is_whole: bool) -> list[float]:
+    gap = 1 if is_whole else 0.01
+    low = max(schema.get("minimum", -math.inf), schema.get("exclusiveMinimum", -math.inf) + gap)
+    high = min(schema.get("maximum", math.inf), schema.get("exclusiveMaximum", math.inf) - gap)
+    return [edge for edge in (low, high) if abs(edge) < 2**63]
+
+
+def _rounded(number: float, step: float | None, is_whole: bool) -> float:
+    if step:
+        number = round(number / step) * step
+    return math.ceil(number) if is_whole else round(number, 2)
+
+
+@functools.lru_cache(maxsize=4096)
+def _stems(name: str) -> frozenset[str]:
+    return frozenset(word[:4] for word in re.findall(r"[a-z]{2,}", name.lower()))
+
+
+def _weight(hint: Hint, field: str, proven: list[Json]) -> float:
+    """`order_id` is related to `orders`, to `place_order` and to `"order-7"`."""
+    is_related = not _stems(field).isdisjoint(_stems(f"{hint.label} {hint.values[0]}"))
+    if hint.is_heard:
+        is_proven = any({HEARD: [hint.label, at]} in proven for at in range(len(hint.values)))
+    else:
+        is_proven = any(isinstance(value, str) and value in proven for value in hint.values)
+    return hint.weight * (_RELATED if is_related else 1) * (_PROVEN if is_proven else 1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _fits(schema: bytes, value: bytes) -> bool:
+    try:
+        return _validator(schema)(decode_json(value))
+    except Unresolvable:
+        return False
 
 
 @functools.lru_cache(maxsize=256)
-def _examples(schema: bytes) -> list[Json]:
-    """A few values for a schema that takes solving. A Hypothesis test cannot run inside another,
-    except in a thread of its own."""
-    found: list[Json] = []
-
-    @settings(
-        max_examples=6,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(json_for(decode_json(schema)))
-    def collect(value: Json) -> None:
-        found.append(value)
-
-    with ThreadPoolExecutor(1) as thread, suppress(HypothesisException):
-        thread.submit(collect).result()
-    return sorted(found, key=lambda value: len(encode_json(value)))[:4] or [None]
+def _validator(schema: bytes) -> Callable[[Json], bool]:
+    rules = decode_json(schema)
+    kind: Any = validator_for(rules, Draft202012Validator)
+    is_valid: Callable[[Json], bool] = kind(
+        rules, registry=Registry(), format_checker=FormatChecker()
+    ).is_valid
+    return is_valid
 
 
-def with_heard(
-    dice: Random, input: JsonObject, schema: JsonObject, heard: list[Json]
-) -> JsonObject:
-    """`input`, with some free fields set to what an earlier result said, as a model would."""
-    changed = dict(input)
-    for name, value in input.items():
-        field = _without_words(schema.get("properties", {}).get(name))
-        alike = [at for at, one in enumerate(heard) if type(one) is type(value)]
-        is_free = isinstance(field, dict) and field.keys() <= {"type", "default", "format"}
-        if alike and is_free and dice.random() < (0.6 if type(value) is str else 0.3):
-            changed[name] = {_HEARD: dice.choice(alike)}
-    return changed
+@functools.lru_cache(maxsize=256)
+def _solutions(schema: bytes) -> list[Json]:
+    """A few short values for a schema that takes solving."""
+    from ._hypothesis import values_for
 
-
-def resolved(input: JsonObject, heard: list[Json]) -> JsonObject:
-    def value(one: Json) -> Json:
-        if isinstance(one, dict) and one.keys() == {_HEARD}:
-            return heard[min(one[_HEARD], len(heard) - 1)] if heard else "a"
-        return one
-
-    return {name: value(one) for name, one in input.items()}
-
-
-def heard_in(messages: Sequence[Message]) -> list[Json]:
-    """The numbers and single words in the results so far."""
-    results = (one for message in messages for one in message.tool_results if isinstance(one, Ok))
-    return [leaf for result in results for leaf in _leaves(result.value)]
-
-
-def _leaves(value: Json) -> Iterator[Json]:
-    if isinstance(value, dict | list):
-        for item in [*(value.values() if isinstance(value, dict) else value)][:10]:
-            yield from _leaves(item)
-    elif type(value) is int or (type(value) is str and re.fullmatch(r"\S{0,60}\w", value)):
-        yield value
+    try:
+        found = sorted(map(encode_json, values_for(decode_json(schema))), key=len)
+    except Unresolvable:
+        return []
+    return [decode_json(value) for value in found if _fits(schema, value)][:4]

@@ -1,19 +1,15 @@
-"""The model of every agent in a simulation. What it calls, and how it fails, is in the plan."""
+"""The model of every agent in a simulation. What it says, and how it fails, is in the plan."""
 
-import copy
-from collections import Counter
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from random import Random
-
-import trio
 
 from uaifx.llm import (
     BaseLanguageModel,
     Finish,
     ForceTool,
     IncompleteError,
-    Json,
-    JsonObject,
+    Message,
     Model,
     ModelError,
     ModelTimeoutError,
@@ -30,13 +26,17 @@ from uaifx.llm import (
     encode_json,
 )
 from uaifx.llm._relay import Relay, RelayedTurn
+from uaifx.structured._shape import Shape
 
 from .._engine._askings import Asking, Askings
 from .._engine._scheduler import PLACE
 from .._scripted import Script, deltas
-from ._arguments import Arguments, heard_in, resolved, with_heard
+from ._arguments import planned_value
+from ._explorer import Explorer
+from ._hints import Hints
 from ._plan import Choices, Style
 from ._timeline import Timeline
+from ._waits import Waits
 
 MODEL = Model(
     "simulated",
@@ -46,31 +46,37 @@ MODEL = Model(
     price=Price(input=1, output=1),
 )
 
-_MAX_TURNS = 6
-_POSITIONS = "abcd"
-_MAX_CALLS = 16
+_USAGE = Usage(10, 10)
+_CUT = "incomplete"
 _FAILURES: dict[str, Callable[[str], ModelError]] = {
     "overloaded": OverloadedError,
     "rate_limit": RateLimitError,
     "timeout": ModelTimeoutError,
-    "incomplete": IncompleteError,
+    _CUT: IncompleteError,
 }
-_ANSWER_TOOL = "Give the final answer."
+_TAKES_THE_ANSWER = Shape(str).tool.description
 
 
 class SimulatedModel(BaseLanguageModel):
-    def __init__(self, choices: Choices, askings: Askings, timeline: Timeline) -> None:
+    def __init__(
+        self,
+        choices: Choices,
+        askings: Askings,
+        timeline: Timeline,
+        waits: Waits,
+        hints: Hints,
+        explorer: Explorer,
+    ) -> None:
         self._choices = choices
         self._askings = askings
         self._timeline = timeline
+        self._waits = waits
+        self._hints = hints
+        self._explorer = explorer
         self.script: Script | None = None
-        self.allowed: dict[str, dict[str, Sequence[Json]]] = {}
-        self.offered: set[str] = set()
-        self._requests: Counter[str] = Counter()
-        self._turns: Counter[str] = Counter()
-        self._calls = 0
-        self._pools: dict[tuple[str, ...], list[tuple[ToolDescriptor, JsonObject]]] = {}
-        self._arguments: Arguments | None = None
+        self._undelivered: dict[str, tuple[Request, Turn]] = {}
+        """By place. A retry gets the same reply, so that faults do not use up a script."""
+        self._has_read: set[str] = set()
 
     def stream(self, request: Request, /) -> RelayedTurn:
         place = PLACE.get()
@@ -90,112 +96,72 @@ class SimulatedModel(BaseLanguageModel):
         return RelayedTurn(answer)
 
     async def _answer(self, place: str, asking: Asking, relay: Relay) -> Turn:
-        self._requests[place] += 1
-        name, choose = f"{place} model{self._requests[place]}", self._choices.choose
-        seconds = choose(
-            f"{name} wait", lambda d, s: d.random() < s.slow / 2 and d.choice([0.01, 1])
-        )
-        kind = choose(
-            f"{name} fails", lambda d, s: d.random() < s.model_failure and d.choice([*_FAILURES])
-        )
-        if seconds:
+        name = self._choices.numbered(f"{place} model")
+        if seconds := self._choices.choose(f"{name} wait", self._waits.model_delay):
             self._timeline.add(place, "model waits", seconds)
-        await trio.sleep(seconds or 0)
-        if kind and kind != "incomplete":
-            raise _FAILURES[kind]("The simulation made the model fail.")
-        turn, error = self._turn(place, asking.request)
+        await self._waits.sleep(seconds or 0)
+        fault = self._choices.choose(f"{name} fails", _fault)
+        if fault and fault != _CUT:
+            raise _FAILURES[fault]("The simulation made the model fail.")
+        turn, error = self._turn(place, name, asking.request)
         asking.scripted = turn
         for event in deltas(turn):
             await relay.room()
             self._askings.saw(asking, event)
             relay.put([event])
-        if error := error or (kind and _FAILURES[kind]("The simulation cut the reply.")):
+        if error is not None:
             raise error
-        await trio.lowlevel.checkpoint()
+        if fault:
+            self._undelivered[place] = asking.request, turn
+            raise IncompleteError("The simulation cut the reply.")
         self._askings.saw(asking, TurnComplete(turn))
         self._timeline.add(place, "model says", turn)
         return turn
 
-    def _turn(self, place: str, request: Request) -> tuple[Turn, Exception | None]:
-        if self.script and "/" not in place:
-            return self.script.answer(request)
-        tools = [tool for tool in request.tools if not tool.provider]
-        self.offered.update(tool.name for tool in tools)
-        calls = []
-        if request.tool_choice != "none" and (self.script is None or "/" in place):
-            calls = self._planned_calls(place, request, self._explored(request, tools))
-        message = assistant(*calls) if calls else assistant(self._last_word(place, request, tools))
-        finish: Finish = "tool_calls" if message.tool_calls else "stop"
-        model = request.model
-        return Turn(message, finish, Usage(10, 10), model=str(model), price=model.price), None
-
-    def _explored(self, request: Request, tools: list[ToolDescriptor]) -> list[ToolDescriptor]:
-        if isinstance(forced := request.tool_choice, ForceTool):
-            tools = [tool for tool in tools if tool.name == forced.name]
-        tools = [tool for tool in tools if tool.description != _ANSWER_TOOL]
-        return [tool for tool in tools if tool.name in self.allowed] or tools
-
-    def _planned_calls(
-        self, place: str, request: Request, tools: list[ToolDescriptor]
-    ) -> list[ToolCall]:
-        """A turn that has no calls in the plan is skipped, so shrinking can drop an early one."""
-        names, heard = {tool.name for tool in tools}, heard_in(request.messages)
-        calls: list[ToolCall] = []
-        while tools and not calls and (turn := self._turns[place]) < _MAX_TURNS:
-            self._turns[place] += 1
-            for at, letter in enumerate(_POSITIONS):
-
-                def draw(dice: Random, style: Style, turn: int = turn, at: int = at) -> Json:
-                    turns, width = (
-                        min(n, 2) if "/" in place else n for n in (style.turns, style.width)
-                    )
-                    wanted = turn < turns and at < width and (at < 2 or dice.random() < 0.6)
-                    if not wanted or self._calls >= _MAX_CALLS:
-                        return None
-                    tool, input = self._from_pool(dice, style, tools)
-                    if tool.name not in self.allowed:
-                        input = with_heard(dice, input, tool.parameters, heard)
-                    return [tool.name, input]
-
-                id = f"c{place.partition('/')[0]}_{turn}{letter}"
-                if (chosen := self._choices.choose(f"{place}/{id}", draw)) and chosen[0] in names:
-                    self._calls += 1
-                    calls.append(ToolCall(id, chosen[0], copy.deepcopy(resolved(chosen[1], heard))))
-        return calls
-
-    def _from_pool(
-        self, dice: Random, style: Style, tools: list[ToolDescriptor]
-    ) -> tuple[ToolDescriptor, JsonObject]:
-        """Turns repeat a few calls, since fresh arguments for each would seldom collide."""
-        pool = self._pools.setdefault(tuple(tool.name for tool in tools), [])
-        if len(pool) >= style.pool:
-            return dice.choice(pool)
-        unused = [tool for tool in tools if all(tool is not used for used, _ in pool)]
-        tool = dice.choice(unused if unused and dice.random() < 0.6 else tools)
-        self._arguments = self._arguments or Arguments(dice)
-        input = self._arguments.fitting(tool.parameters, tool.description)
-        given = {
-            name: dice.choice(values) for name, values in self.allowed.get(tool.name, {}).items()
-        }
-        pool.append((tool, (input if isinstance(input, dict) else {}) | given))
-        return pool[-1]
+    def _turn(self, place: str, name: str, request: Request) -> tuple[Turn, Exception | None]:
+        earlier, turn = self._undelivered.pop(place, (None, None))
+        if earlier is not None and turn is not None and earlier.messages == request.messages:
+            return _from(request.model, turn.message), None
+        script = None if "/" in place else self.script
+        if script:
+            return script.answer(request)
+        if place not in self._has_read:
+            self._has_read.add(place)
+            self._hints.read(request)
+        tools = _callable_in(request)
+        explored = [tool for tool in tools if tool.description != _TAKES_THE_ANSWER]
+        calls = self._explorer.next_calls(place, explored) if script is None else []
+        said = assistant(*calls) if calls else assistant(self._last_word(name, request, tools))
+        return _from(request.model, said), None
 
     def _last_word(
-        self, place: str, request: Request, tools: list[ToolDescriptor]
+        self, name: str, request: Request, tools: list[ToolDescriptor]
     ) -> str | ToolCall:
-        def fitting(schema: JsonObject) -> Json:
-            name = f"{place} answer{self._requests[place]}"
-            drawn = self._choices.choose(name, lambda dice, _: Arguments(dice).fitting(schema))
-            return drawn or Arguments(Random(0)).fitting(schema)
-
-        if request.output_schema is not None:
-            return encode_json(fitting(request.output_schema.schema)).decode()
-        wanted = [tool for tool in tools if tool.description == _ANSWER_TOOL]
-        if isinstance(forced := request.tool_choice, ForceTool):
-            wanted = [tool for tool in tools if tool.name == forced.name]
-        elif request.tool_choice == "required":
-            wanted = wanted or [tools[self._requests[place] % len(tools)]] * bool(tools)
-        if not wanted or request.tool_choice == "none":
+        if (output := request.output_schema) is not None:
+            return encode_json(planned_value(self._choices, f"{name} says", output.schema)).decode()
+        wanted = [tool for tool in tools if tool.description == _TAKES_THE_ANSWER]
+        if request.tool_choice == "required" or isinstance(request.tool_choice, ForceTool):
+            wanted = wanted or tools
+        if not wanted:
             return "Done."
-        id = f"c{place.partition('/')[0]}_end{self._requests[place]}"
-        return ToolCall(id, wanted[0].name, fitting(wanted[0].parameters))
+        tool = wanted[len(self._askings.all) % len(wanted)]  # in turn, since one may end the run
+        input = planned_value(self._choices, f"{name} says", tool.parameters)
+        return ToolCall(re.sub(r"\W", "_", f"c{name}"), tool.name, input)
+
+
+def _fault(dice: Random, style: Style) -> str | None:
+    return dice.choice([*_FAILURES]) if dice.random() < style.model_failure else None
+
+
+def _callable_in(request: Request) -> list[ToolDescriptor]:
+    match request.tool_choice:
+        case "none":
+            return []
+        case ForceTool(name=name):
+            return [tool for tool in request.tools if tool.name == name]
+    return [tool for tool in request.tools if not tool.provider]
+
+
+def _from(model: Model, message: Message) -> Turn:
+    finish: Finish = "tool_calls" if message.tool_calls else "stop"
+    return Turn(message, finish, _USAGE, model=str(model), price=model.price)

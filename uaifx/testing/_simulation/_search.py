@@ -1,28 +1,37 @@
-"""Tries many runs of a scenario under Hypothesis, and reports the smallest one that fails."""
+"""Tries many runs of a scenario, and reports the smallest one that fails."""
 
-import re
-from collections.abc import Collection
-from contextlib import suppress
+import gc
+import inspect
+import itertools
+import traceback
+from collections.abc import Awaitable, Collection, Iterator
+from contextlib import contextmanager
+from random import Random
+from types import TracebackType
 from typing import final
 
-import hypothesis
 import trio
-from hypothesis import HealthCheck, Phase, given, settings
-from hypothesis import strategies as st
+
+from uaifx._extras import require_extra
+from uaifx.llm import ToolDescriptor
 
 from .._engine._logs import Logs
-from .._engine._referee import Finding
+from .._engine._scheduler import Hang, is_users
+from ._example import PATIENCE, Example
+from ._experience import Experience
 from ._plan import MISHAPS, Choices, Mishap, Plan, shrink
 from ._simulation import Scenario, Simulation
 
-DEFAULT_EXAMPLES = 500
-_HYPOTHESIS_EXAMPLES = 100
-_RUN_TWICE = 5
+_FIRST_TO_RUN_TWICE = 5
+_THEN_EVERY = 50
+_STEPS_FOR_SHRINKING = 100_000
+_PATIENCE_IN_SHRINKING = 1500
+_NOT_A_SCENARIO = "simulate takes an `async def scenario(sim)`."
 
 
 @final
 class ScenarioFailed(AssertionError):
-    """A simulated run broke an invariant, an assertion or a promise, or it deadlocked.
+    """A simulated run broke an invariant, an assertion or a promise, or it hung.
 
     Attributes:
         problem: What was wrong.
@@ -43,8 +52,7 @@ class ScenarioFailed(AssertionError):
         return "\n\n".join(filter(None, [self.problem, "\n".join(self.timeline), again]))
 
 
-class _Found(Exception):
-    pass
+ScenarioFailed.__module__ = "uaifx.testing"
 
 
 def simulate(
@@ -56,6 +64,17 @@ def simulate(
     replay: Plan | None = None,
 ) -> None:
     """Run `async def scenario(sim: Simulation)` in many ways, in search of one that fails.
+
+    ```python
+    async def scenario(sim: Simulation) -> None:
+        bank = Bank(io=sim.io)
+        sim.always(lambda: bank.lowest_balance >= 0)
+        request = Request(sim.model, prompt="Go.")
+        await sim.run(agent(request, toolkit), sim.env.bind(Bank).to(bank))
+        assert bank.total == 200
+
+    simulate(scenario)
+    ```
 
     It blocks, so call it from a plain test function. Each run has its own mock clock. It follows
     your Hypothesis profile, and tries first what the profile's database remembers as failing.
@@ -71,15 +90,22 @@ def simulate(
     Raises:
         ScenarioFailed: With the smallest failing run that was found. Also if two runs of the same
             plan differ, since then no failure could be replayed.
+        TypeError: The scenario uses a thread, which the mock clock would not wait for.
     """
     __tracebackhide__ = True
+    require_extra("testing", "simulate")
     if trio.lowlevel.in_trio_run():
         raise RuntimeError("simulate runs Trio itself, so call it from a plain `def` test.")
-    without = [without] if isinstance(without, str) else without  # type: ignore[list-item]
-    if unknown := [name for name in without if name not in MISHAPS]:
-        raise ValueError(f"without= takes {', '.join(MISHAPS)}; not {unknown[0]!r}.")
+    if not callable(scenario):
+        raise TypeError(_NOT_A_SCENARIO)
+    if examples is not None and examples < 1:
+        raise ValueError(f"examples must be at least 1, not {examples}.")
+    if isinstance(without, str) or not {*without} <= {*MISHAPS}:
+        raise ValueError(f"without= takes a list of {', '.join(MISHAPS)}; not {without!r}.")
+    if replay is not None and not isinstance(replay, dict):
+        raise TypeError("replay= takes the dict that a failure has printed.")
     search = _Search(scenario, without)
-    with Logs(keep=False).listening():
+    with Logs(keep=False).listening(), _old_objects_set_aside():
         failure = search.explore(examples, seed) if replay is None else search.replay(replay)
     if failure is not None:
         raise failure
@@ -89,83 +115,68 @@ class _Search:
     def __init__(self, scenario: Scenario, without: Collection[Mishap]) -> None:
         self._scenario = scenario
         self._without = without
+        self._experience = Experience()
         self._tried = 0
-        self._failed: tuple[int, Simulation] | None = None
-        self._unsteady: ScenarioFailed | None = None
-        self._offered: set[str] = set()
-        self._allowed: set[str] = set()
-        self._ran = False
+        self._did_something = False
+        self._offered: dict[str, ToolDescriptor] = {}
+        self._allowed: dict[str, Collection[str]] = {}
 
     def replay(self, plan: Plan) -> ScenarioFailed | None:
-        self._tried = 1
-        sim = self._run(plan)
-        return sim._referee.finding and self._report(sim, str(sim._referee.finding))
+        self._tried += 1
+        example = self._run(plan)
+        return self._report(example) if example.judge.finding else None
 
     def explore(self, examples: int | None, seed: int | None) -> ScenarioFailed | None:
-        profile = settings()
-        if examples is None:
-            is_chosen = profile.max_examples != _HYPOTHESIS_EXAMPLES
-            examples = profile.max_examples if is_chosen else DEFAULT_EXAMPLES
+        from ._hypothesis import Profile
 
-        def example(number: int) -> None:
-            self._try(number)
-
-        # The database tells tests apart by their source and their name.
-        named = getattr(self._scenario, "func", self._scenario)
-        example.__name__ = re.sub(
-            r"\W", "_", f"{named.__module__}.{getattr(named, '__qualname__', '')}"
-        )
-        test = given(st.integers(0, 2**64))(example)
-        test = settings(
-            max_examples=examples,
-            deadline=None,
-            report_multiple_bugs=False,
-            print_blob=False,
-            suppress_health_check=list(HealthCheck),
-            # The number only seeds the plan, which we shrink ourselves.
-            phases=[phase for phase in profile.phases if phase in (Phase.reuse, Phase.generate)],
-        )(test)
-        with suppress(_Found):
-            (test if seed is None else hypothesis.seed(seed)(test))()
-        if self._failed is None:
-            self._check_coverage()
-            return None
-        sim = self._failed[1]
-        if self._unsteady is None and Phase.shrink in profile.phases:
-            sim = self._shrunk(sim)
-        return self._unsteady or self._report(sim, str(sim._referee.finding))
-
-    def _try(self, number: int) -> None:
-        """After a failure, Hypothesis only confirms it, and need not run anything for that."""
-        if self._failed is None:
+        profile = Profile(self._scenario, self._without, seed)
+        for plan in profile.failures():
             self._tried += 1
-            sim = self._run(number)
-            failed = sim._referee.finding is not None
-            if failed or self._tried <= _RUN_TWICE:
-                self._unsteady = self._compare(sim)
-            if failed or self._unsteady:
-                self._failed = number, sim
-        if self._failed is not None and self._failed[0] == number:
-            raise _Found
-
-    def _run(self, source: Plan | int) -> Simulation:
-        sim = Simulation(Choices(source, self._without))
-        sim._perform(self._scenario)
-        self._offered |= sim._model.offered
-        self._allowed |= sim._model.allowed.keys()
-        self._ran |= bool(sim._timeline.entries or sim._run_count)
-        return sim
-
-    def _compare(self, first: Simulation) -> ScenarioFailed | None:
-        again = self._run(first._choices.plan)
-        if (_kind(first), first._timeline.outline()) == (_kind(again), again._timeline.outline()):
+            if (example := self._run(plan)).judge.finding:
+                return self._unsteadiness(example) or self._report(example)
+            profile.forget(plan)
+        if not profile.generates:
             return None
-        ends = [str(sim._referee.finding or "It passed.") for sim in (first, again)]
-        pairs = zip(
-            *([*sim._timeline.lines(), end] for sim, end in zip((first, again), ends, strict=True)),
-            strict=False,
-        )
-        one, other = next(((a, b) for a, b in pairs if a != b), ends)
+        dice = Random(profile.seed())
+        for number in range(examples or profile.examples):
+            self._tried += 1
+            example = self._run(dice.getrandbits(64))
+            has_failed = example.judge.finding is not None
+            runs_twice = has_failed or number < _FIRST_TO_RUN_TWICE or number % _THEN_EVERY == 0
+            if runs_twice and (unsteady := self._unsteadiness(example)):
+                return unsteady
+            if has_failed:
+                if profile.shrinks:
+                    example = self._shrunk(example)
+                profile.keep(example.choices.plan)
+                return self._report(example)
+        self._check_coverage()
+        return None
+
+    def _run(self, source: Plan | int, patience: int = PATIENCE) -> Example:
+        # A run that follows a plan teaches nothing, or the search would depend on the database.
+        experience = self._experience if isinstance(source, int) else Experience()
+        example = Example(Choices(source, self._without), experience, patience)
+
+        def begin(nursery: trio.Nursery) -> Awaitable[object]:
+            running = self._scenario(Simulation(example, nursery))
+            if not inspect.isawaitable(running):
+                example.scheduler.stop(TypeError(_NOT_A_SCENARIO))
+            return running
+
+        example.perform(begin)
+        self._did_something |= bool(example.timeline.entries)
+        self._offered |= example.explorer.offered
+        self._allowed |= example.explorer.allowed
+        return example
+
+    def _unsteadiness(self, first: Example) -> ScenarioFailed | None:
+        again = self._run(first.choices.plan)
+        same_ending = first.judge.kind == again.judge.kind
+        if same_ending and first.timeline.outline() == again.timeline.outline():
+            return None
+        pairs = itertools.zip_longest(_story(first), _story(again), fillvalue="")
+        one, other = next((pair for pair in pairs if pair[0] != pair[1]), ("", ""))
         return self._report(
             first,
             "The scenario is not deterministic: two runs of one plan went differently. Make its "
@@ -173,39 +184,63 @@ class _Search:
             f"    The first time: {one.strip()}\n    The second time: {other.strip()}",
         )
 
-    def _shrunk(self, failed: Simulation) -> Simulation:
+    def _shrunk(self, failed: Example) -> Example:
+        steps_left = _STEPS_FOR_SHRINKING
+        patience = _PATIENCE_IN_SHRINKING if failed.judge.kind is Hang.LIVELOCK else PATIENCE
+
         def still_fails(plan: Plan) -> Plan | None:
-            sim = self._run(plan)
-            return sim._choices.plan if _kind(sim) == _kind(failed) else None
+            nonlocal steps_left
+            if steps_left <= 0:
+                return None
+            example = self._run(plan, patience)
+            steps_left -= example.scheduler.steps
+            return example.choices.plan if example.judge.kind == failed.judge.kind else None
 
-        smallest = self._run(shrink(failed._choices.plan, still_fails))
-        self._unsteady = self._compare(smallest)
-        return smallest if _kind(smallest) == _kind(failed) else failed
+        smallest = self._run(shrink(failed.choices.plan, still_fails))
+        return smallest if smallest.judge.kind == failed.judge.kind else failed
 
-    def _report(self, sim: Simulation, problem: str) -> ScenarioFailed:
-        failure = ScenarioFailed(problem, sim._timeline.lines(), sim._choices.plan, self._tried)
-        finding = sim._referee.finding
-        if finding and finding.cause and not isinstance(finding.cause, AssertionError):
-            failure.__cause__ = finding.cause
+    def _report(self, example: Example, problem: str | None = None) -> ScenarioFailed:
+        finding, lines = example.judge.finding, example.timeline.lines()
+        failure = ScenarioFailed(problem or str(finding), lines, example.choices.plan, self._tried)
+        if finding and isinstance(cause := finding.cause, Exception):
+            failure.__cause__ = None if isinstance(cause, AssertionError) else _trimmed(cause)
         return failure
 
     def _check_coverage(self) -> None:
-        if self._tried and not self._ran:
+        if not self._did_something:
             raise ValueError("The scenario checks nothing: it must `await sim.run(...)`.")
-        if self._offered and (unknown := self._allowed - self._offered):
-            raise ValueError(
-                f"sim.allow names {min(unknown)!r}, but no agent was offered that tool."
-            )
+        if not self._offered:
+            return
+        for name, arguments in self._allowed.items():
+            if name not in self._offered:
+                raise ValueError(f"sim.allow names {name!r}, but no agent was offered that tool.")
+            fields = self._offered[name].parameters.get("properties", arguments)
+            if unknown := [argument for argument in arguments if argument not in fields]:
+                raise ValueError(f"sim.allow names {unknown[0]!r}, which {name} does not take.")
 
 
-def _kind(sim: Simulation) -> object:
-    """What two failures share if they are the same bug: the promise, or the user's line."""
-    finding: Finding | None = sim._referee.finding
-    if finding is None:
-        return None
-    if finding.promise is not None:
-        return finding.promise
-    title, line = finding.problem.splitlines()[0], finding.problem.splitlines()[-1]
-    return (
-        title if title.startswith(("A deadlock", "The run hangs")) else (type(finding.cause), line)
-    )
+@contextmanager
+def _old_objects_set_aside() -> Iterator[None]:
+    """Each example leaves cycles, and the collector would go through the whole program for them."""
+    is_ours = not gc.get_freeze_count()
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
+
+
+def _story(example: Example) -> list[str]:
+    return [*example.timeline.lines(most=None), str(example.judge.finding or "It passed.")]
+
+
+def _trimmed(error: Exception) -> Exception:
+    """With only the user's own frames, and without what was being handled at the time."""
+    kept = None
+    for frame, line in reversed([*traceback.walk_tb(error.__traceback__)]):
+        if is_users(frame):
+            kept = TracebackType(kept, frame, -1, line)
+    error.__cause__ = None
+    return error.with_traceback(kept)
