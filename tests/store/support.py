@@ -182,8 +182,8 @@ async def held_refund(store):
         nursery.cancel_scope.cancel()
 
 
-async def held_request(store):
-    """Reserves 1,000 tokens of output, and never hears from its model."""
+async def held_request(store, max_tokens=1000):
+    """Reserves, and never hears from its model."""
 
     class Silent(Speaker):
         def stream(self, request):
@@ -191,7 +191,11 @@ async def held_request(store):
             return super().stream(request)
 
     env = Silent().env.with_policy(store.budget("acme", tokens=1500))
-    await agent(Request(MODEL, prompt="Hi.", max_tokens=1000)).drain().run(env)
+    await agent(Request(MODEL, prompt="Hi.", max_tokens=max_tokens)).drain().run(env)
+
+
+async def held_long_request(store):
+    await held_request(store, 100_000)
 
 
 async def refunds_until_it_fails(store):

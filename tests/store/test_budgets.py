@@ -2,7 +2,7 @@ import attrs
 import pytest
 import trio
 
-from tests.store.support import MODEL, child, held_request, sql
+from tests.store.support import MODEL, child, held_long_request, held_request, sql
 from uaifx import Request, agent
 from uaifx.llm import Price, Turn, Usage, assistant
 from uaifx.store import open_store
@@ -72,6 +72,13 @@ async def test_a_request_whose_process_died_still_counts(location):
         assert await ask(budget) == "over_budget"
         assert budget.tokens_used > 1000
         assert (budget.steps_used, budget.spent) == (1, True)
+
+
+async def test_a_request_whose_process_died_does_not_count_for_all_that_it_reserved(location):
+    async with child(held_long_request, location) as process, open_store(location) as store:
+        assert await process.line() == "asked"
+        await process.kill()
+        assert await ask(store.budget("acme", tokens=30_000)) == "finished"
 
 
 async def test_a_request_that_is_cancelled_while_it_reserves_leaves_nothing_reserved(location):

@@ -63,8 +63,8 @@ class StoredBudget(Budget):
         self.dollars_used = None if self.dollars is None else dollars
         self._lost, self._read_at = account.lost, time.monotonic()
 
-    async def _hold(self, most: Amount, if_lost: Amount | None = None) -> Callable[[Amount], None]:
-        line, if_lost = self._line, if_lost or most
+    async def _hold(self, most: Amount, if_lost: Amount) -> Callable[[Amount], None]:
+        line = self._line
         if not line.lock.locked() and (settle := await self._reserve(most, if_lost)):
             return settle
         async with line.lock:

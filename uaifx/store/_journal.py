@@ -170,7 +170,7 @@ class StoredJournal:
         return await read_transcript([row.body for row in rows]), running
 
 
-class Following(Stream[Any, Never, FollowState]):
+class Following(Stream[Any, Never, FollowState]):  # type: ignore[misc]  # final only for users
     """It knows its journal, so that a response can rejoin from the cursor that its client sends."""
 
     def __init__(self, journal: StoredJournal, after: str | None, wait: bool) -> None:

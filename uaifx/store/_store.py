@@ -88,8 +88,8 @@ class Store:
 
         The count is stored and the limits are not, so raise a cap by giving a higher one, and begin
         a new period with a new name. Dollars are counted only where `dollars` is given. If a
-        process dies during a request, that request still counts, since it may have been billed.
-        No request is sent while the store fails.
+        process dies during a request, that request counts as an estimate, so the cap can be
+        overdrawn by what it cost beyond that. No request is sent while the store fails.
         """
         line = self._lines.setdefault(checked_name(name, "A budget's name"), Line())
         return StoredBudget(
