@@ -15,19 +15,7 @@ from uaifx import load_history
 from uaifx.cli import main
 
 _forks = multiprocessing.get_context("forkserver")
-# One that cannot be imported, for want of an extra, is skipped.
-_forks.set_forkserver_preload(
-    [
-        *(
-            "pytest",
-            "uaifx.cli._commands.conversation",
-            "uaifx.cli._commands.batch",
-            "uaifx.cli._commands.show",
-            "uaifx.llm._converter",
-        ),
-        *("uaifx.providers.openai_chat", "uaifx.integrations.mcp._remote", "annotated_types"),
-    ]
-)
+_forks.set_forkserver_preload(["tests.cli.preload"])
 
 KIT = '''
 import dataclasses, datetime, os, pathlib, signal, time

@@ -1,6 +1,7 @@
 """The command line. It imports no subcommand, so that `--help` is quick."""
 
 import argparse
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -45,6 +46,20 @@ class _Version(argparse.Action):
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser, commands = _parsers()
+    args, extra = parser.parse_known_args(words)
+    if extra:
+        unquoted = "prompt" in args and not any(word.startswith("-") for word in extra)
+        advice = ". Put the prompt in quotes" if unquoted else ""
+        commands[args.command].error(f"unrecognized arguments: {' '.join(extra)}{advice}")
+    if mistake := _mistake_in(args):
+        commands[args.command].error(mistake)
+    return args
+
+
+@functools.cache
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
+    """That of the whole command, and each subcommand's."""
     parser = _Parser(prog="uaifx", description="Run tool-calling LLM agents.", epilog=_EXAMPLES)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", title="commands", required=True)
@@ -210,14 +225,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     _add_speech_options(speak)
     speak.add_argument("--voice", metavar="ID", help="as the provider names it")
 
-    args, extra = parser.parse_known_args(words)
-    if extra:
-        unquoted = "prompt" in args and not any(word.startswith("-") for word in extra)
-        advice = ". Put the prompt in quotes" if unquoted else ""
-        commands.choices[args.command].error(f"unrecognized arguments: {' '.join(extra)}{advice}")
-    if mistake := _mistake_in(args):
-        commands.choices[args.command].error(mistake)
-    return args
+    return parser, commands.choices
 
 
 def _mistake_in(args: argparse.Namespace) -> str | None:
