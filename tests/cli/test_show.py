@@ -100,3 +100,20 @@ async def test_what_is_not_there_is_named_and_not_made(project, question):
     assert "no conversation 'b'" in (await uaifx("show", *STORE, "b")).error
     assert (await uaifx("show", "--store", "other.db")).status == 2
     assert not (project / "other.db").exists()
+
+
+async def test_calls_that_share_an_id_each_show_their_own_result(project):
+    def echoes(*texts):
+        return calls(*[("0", "echo", {"text": text}) for text in texts])
+
+    replies = [echoes("a", "b"), calls(("0", "sub", {"prompt": "x"})), *map(echoes, "cde")]
+    async with socket_server(*replies, says("Found."), says("Done.")) as server:
+        (project / "team.py").write_text(
+            "from kit import *\n"
+            f"inner = model('openai-compatible:m', base_url='{server.url}')\n"
+            "tools = [agent_tool('sub', Request(inner), toolkit, description=''), echo]"
+        )
+        await uaifx("run", "Go", *at(server), *STORE, "--conversation=c", "--tools=team:tools")
+    shown = (await uaifx("show", *STORE, "c")).out
+    found = re.findall(r'echo {"text": "(.)"}  (\w+).*\n +\| (.)\n', shown)
+    assert found == [(text, "ok", text) for text in "abcde"], shown

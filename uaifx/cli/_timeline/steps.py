@@ -1,5 +1,6 @@
 """Folds a journal's events into runs, each a tree of steps."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Literal
@@ -22,7 +23,6 @@ from uaifx.llm import (
     Failure,
     Image,
     Message,
-    ToolCall,
     ToolResult,
     Turn,
     TurnComplete,
@@ -37,6 +37,8 @@ Entry = tuple[datetime | None, bytes]
 
 _Path = tuple[str, ...]
 """The ids of the calls that something happens within, from the outermost."""
+_Names = tuple[str, ...]
+"""The names of those calls."""
 
 
 @attrs.define(eq=False)
@@ -102,6 +104,7 @@ def fold(title: str, entries: Iterable[Entry], *, is_running: bool) -> Timeline:
     if not is_running:  # its writer died
         for data in folder.transcript.closing():
             folder.read(last, data)
+    folder.place_early_starts()
     transcript = folder.transcript
     return Timeline(
         title, folder.runs, transcript.questions, _spent(transcript.usage, transcript.cost)
@@ -114,6 +117,8 @@ class _Folder:
         self.runs: list[Run] = []
         self._calls: dict[_Path, Step] = {}
         """Those of this run. A later turn may use an id again, and then takes its place."""
+        self._early: dict[_Path, deque[tuple[_Names, datetime | None]]] = {}
+        """Starts that wait for their call. A sub-agent's may be stored before their turns are."""
         self._inputs: dict[_Path, object] = {}
         self._last: dict[_Path, datetime | None] = {}
         """When each agent last did something, which is when its next turn began."""
@@ -125,10 +130,45 @@ class _Folder:
                 is_run = isinstance(event, RunStarted)
                 self.runs.append(Run(time, outcome="running" if is_run else ""))
                 self._calls, self._last = {}, {(): time}
-            self._descend(event, (), time)
+            if not self._is_start(event, time):
+                self._descend(event, (), time)
         if self.runs and (run := self.runs[-1]).outcome:
             run.end, state = time, self.transcript.state
             run.usage, run.cost = state.usage, state.cost
+
+    def place_early_starts(self) -> None:
+        """Show the calls that began, and of which nothing more was stored."""
+        for place, starts in self._early.items():
+            if not starts:
+                continue
+            names, time = starts[0]
+            if place in self._calls and self._calls[place[:1]].status != "interrupted":
+                continue  # it began again after a question
+            self._calls.pop(place, None)
+            for depth, name in enumerate(names, 1):
+                call = self._call(place[:depth], name, time)
+            if self._calls[place[:1]].status not in ("running", "interrupted"):
+                call.status = "begun"
+        self._early = {}
+
+    def _is_start(self, event: object, time: datetime | None) -> bool:
+        ids, names = [], []
+        while isinstance(event, ToolProgress):
+            ids.append(event.call_id)
+            names.append(event.name)
+            event = event.event
+        if not isinstance(event, ToolStarted):
+            return False
+        place = (*ids, event.call_id)
+        self._early.setdefault(place, deque()).append(((*names, event.name), time))
+        if not ids or (place in self._calls and self._calls[place].status == "not begun"):
+            self._begin(place, self._call(place, event.name, time))
+        return True
+
+    def _begin(self, place: _Path, call: Step) -> None:
+        if starts := self._early.get(place):
+            call.start, call.end, call.status = starts.popleft()[1], None, "running"
+            self._last[place] = call.start
 
     def _descend(self, event: object, path: _Path, time: datetime | None) -> None:
         if isinstance(event, ToolProgress):
@@ -152,10 +192,6 @@ class _Folder:
                 steps.append(Step("note", self._verdict(answer), time, text=_shown(answer.value)))
             case TurnComplete(turn):
                 self._turn(turn, path, time)
-            case ToolStarted(id, name):
-                call = self._call((*path, id), name, time)
-                call.start, call.end, call.status = time, None, "running"
-                self._last[(*path, id)] = time
             case ToolOutput(result):
                 call = self._call((*path, result.call_id), result.name, time)
                 call.start = time if call.status == "not begun" else call.start
@@ -165,38 +201,23 @@ class _Folder:
                         self._asked[question.id] = question.call.name
             case RunEnded(outcome=outcome, error_kind=kind):
                 self.runs[-1].outcome = f"{outcome} ({kind})" if kind else outcome
+                self.place_early_starts()
                 for call in self._calls.values():
                     if call.status == "running":
                         call.end, call.status = time, "interrupted"
 
     def _turn(self, turn: Turn, path: _Path, time: datetime | None) -> None:
-        steps = self._steps(path)
-        # A sub-agent's call may be stored as begun before the turn that made it is stored.
-        early = [
-            call
-            for one in turn.tool_calls
-            if (call := self._calls.get((*path, one.id))) and call.status == "running"
-        ]
-        began = next((s.end or s.start for s in reversed(steps) if s not in early), None)
-        start = self._last.get(path)
-        if early:
-            start, time = began or self._calls[path].start, early[0].start
-            steps[:] = [step for step in steps if step not in early]
+        steps, start = self._steps(path), self._last.get(path)
         step = Step("turn", turn.model or "model", start, time, _words(turn.message), turn=turn)
         steps.append(step)
         for hosted in turn.hosted_tool_calls:
             steps.append(Step("call", hosted.name, None, status="hosted", input=hosted.input))
         for one in turn.tool_calls:
-            self._add_call(one, path, time, early)
-
-    def _add_call(
-        self, call: ToolCall, path: _Path, time: datetime | None, early: Sequence[Step]
-    ) -> None:
-        place = (*path, call.id)
-        if (step := self._calls.get(place)) is None or step not in early:
-            step = self._calls[place] = Step("call", call.name, time, status="not begun")
-        step.input = self._inputs[place] = call.input
-        self._steps(path).append(step)
+            self._calls.pop(place := (*path, one.id), None)
+            self._inputs[place] = one.input
+            call = self._call(place, one.name, time)
+            if call.start and step.end:
+                step.end = min(step.end, call.start)
 
     def _call(self, place: _Path, name: str, time: datetime | None) -> Step:
         """The call at `place`. One that goes on from an earlier run is new to this one."""
@@ -205,6 +226,7 @@ class _Folder:
             input = self._inputs.get(place)
             call = self._calls[place] = Step("call", name, time, status="not begun", input=input)
             self._steps(place[:-1]).append(call)
+            self._begin(place, call)
         return call
 
     def _steps(self, path: _Path) -> list[Step]:
