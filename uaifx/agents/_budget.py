@@ -5,10 +5,13 @@ It is let through while what is used and reserved stays below every limit, wheth
 reservation fits. So the last request that is let through is the only one that can overdraw.
 """
 
+import functools
+import itertools
 import math
+import operator
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import attrs
 import trio
@@ -116,8 +119,13 @@ class Budget(Policy):
         if key is not LanguageModel:
             return service
         if isinstance(service, _BudgetedModel):
-            return cast(T, _BudgetedModel(service.inner, {*service.budgets, self}))
+            return cast(T, _BudgetedModel(service.inner, [*service.budgets, self]))
         return cast(T, _BudgetedModel(cast(LanguageModel, service), [self]))
+
+    @property
+    def _count(self) -> tuple[str, int]:
+        """The same for budgets that draw on one count. Its order is the same in every process."""
+        return "", id(self)
 
     @property
     def _used(self) -> Amount:
@@ -176,7 +184,7 @@ class Budget(Policy):
 class _Draw:
     """One request's allowance. Two for the same budget are equal, so only the outer one counts."""
 
-    budget: Budget
+    budget: Budget = attrs.field(eq=operator.attrgetter("_count"))
     steps: int = attrs.field(default=1, eq=False)
     """What the next attempt counts for: only the first that is sent is a step."""
 
@@ -241,13 +249,26 @@ def _has_pages(message: Message) -> bool:
     )
 
 
+def _tighter(a: Budget, b: Budget) -> Budget:
+    """One budget for two that share a count, which would otherwise be drawn on twice."""
+    if a is b:
+        return a
+    lowest: dict[str, Any] = {
+        name: min({getattr(a, name), getattr(b, name)} - {None}, default=None)
+        for name in ("steps", "tokens", "dollars")
+    }
+    return attrs.evolve(a, **lowest)
+
+
 class _BudgetedModel(BaseLanguageModel):
     meters_attempts = True
 
     def __init__(self, inner: LanguageModel, budgets: Iterable[Budget]) -> None:
         self.inner = inner
         # All reserve in one order, or two requests could each hold what the other waits for.
-        self.budgets = sorted(budgets, key=lambda one: (getattr(one, "name", ""), id(one)))
+        count = operator.attrgetter("_count")
+        groups = itertools.groupby(sorted(budgets, key=count), count)
+        self.budgets = [functools.reduce(_tighter, group) for _, group in groups]
 
     def stream(self, request: Request, /) -> AbstractAsyncContextManager[AsyncIterable[ModelEvent]]:
         for budget in self.budgets:
