@@ -117,3 +117,12 @@ async def test_calls_that_share_an_id_each_show_their_own_result(project):
     shown = (await uaifx("show", *STORE, "c")).out
     found = re.findall(r'echo {"text": "(.)"}  (\w+).*\n +\| (.)\n', shown)
     assert found == [(text, "ok", text) for text in "abcde"], shown
+
+
+async def test_verbose_shows_all_of_a_result_that_was_cut_for_the_model(project):
+    (project / "big.py").write_text(
+        "from uaifx import tool\n@tool\ndef dump() -> str:\n    return 'a' * 300_000 + 'END'"
+    )
+    async with socket_server(calls(("1", "dump", {})), says("Done.")) as server:
+        await uaifx("run", "Go", *at(server), *STORE, "--conversation=c", "--tools=big:dump")
+    assert "a" * 300_000 + "END" in (await uaifx("show", *STORE, "c", "-v")).out

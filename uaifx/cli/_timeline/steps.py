@@ -241,6 +241,7 @@ class _Folder:
 def _ending(result: ToolResult) -> tuple[str, str]:
     if isinstance(result, Failure):
         return result.kind, result.reason
+    result = result.whole() if result.whole else result
     value = result.value
     return "ok", "\n".join([_shown(value) or readable_json(value), *map(_file, result.attachments)])
 
