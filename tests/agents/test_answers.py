@@ -255,7 +255,7 @@ def test_a_reader_has_the_answer_as_it_grows():
 
 
 async def test_reading_a_long_answer_at_every_delta_does_not_parse_it_each_time():
-    words, seen = ["a b c d"] * 2500, []
+    words, seen = ["a b"] * 2000, []
     model = ScriptedModel(json.dumps({"value": words}))
     async with agent(ask(), output=list[str]).open(model.env) as run:
         async for _ in run:

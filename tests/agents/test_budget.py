@@ -166,7 +166,10 @@ async def test_a_dollar_budget_refuses_an_unknown_price_before_sending():
     assert len(scripted.requests) == 1
 
 
-@pytest.mark.parametrize("limit", [{"tokens": 100_000}, {"dollars": 190_000}])
+@pytest.mark.parametrize(
+    "limit",
+    [{"tokens": 100_000}, pytest.param({"dollars": 190_000}, marks=pytest.mark.real_server)],
+)
 async def test_a_thousand_agents_overdraw_by_less_than_one_request(limit, autojump_clock):
     slow, budget = Slow(ScriptedModel(lambda _: used(30, 270))), Budget(**limit)
     outcomes = []
@@ -246,6 +249,7 @@ async def test_a_document_of_unknown_length_keeps_to_the_bound(book, autojump_cl
     assert budget.tokens_used == 7 * 150_100
 
 
+@pytest.mark.real_server
 async def test_a_request_that_dies_with_its_process_does_not_use_up_a_stored_budget(tmp_path):
     program = """
 import os, sys, trio

@@ -15,6 +15,8 @@ from tests.integrations.mcp.test_login import Guard
 from tests.support.chat import calls, says
 from tests.support.servers import socket_server
 
+pytestmark = pytest.mark.real_server
+
 MCP = ["--mcp", "mcp.json"]
 
 

@@ -16,6 +16,8 @@ from tests.cli.terminal import CTRL_A, CTRL_C, CTRL_D, UP, Reader, terminal
 from tests.support.chat import calls, delta, says
 from tests.support.servers import HANG, socket_server
 
+pytestmark = pytest.mark.real_server  # they wait on real terminals, pipes and signals
+
 
 @asynccontextmanager
 async def piped(*args):
