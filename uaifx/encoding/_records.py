@@ -381,7 +381,10 @@ def _shown_fields(value: Any) -> Mapping[Any, object] | None:
         return dict(zip(value._fields, value, strict=True))
     else:
         return value if isinstance(value, Mapping) else None
-    return {one.name: getattr(value, one.name) for one in fields if one.repr and one.name[0] != "_"}
+    infos = getattr(type(value), "__pydantic_fields__", {})
+    hidden = {name for name, info in infos.items() if info.exclude}
+    names = [one.name for one in fields if one.repr and one.name[0] != "_"]
+    return {name: getattr(value, name) for name in names if name not in hidden}
 
 
 def sent_as(id: str, parts: Sequence[Text | Image | Document]) -> Message:

@@ -1,8 +1,9 @@
 """Pydantic makes the schemas of its own types and validates them, wherever a type is taken."""
 
 import dataclasses
+from collections.abc import Iterable
 from datetime import date
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import attrs
 import jsonschema
@@ -25,6 +26,7 @@ from uaifx import (
 )
 from uaifx.client import Client
 from uaifx.effect import Env
+from uaifx.encoding import value_json
 from uaifx.llm import OutputSchema
 from uaifx.testing import ScriptedModel
 from uaifx.tools import Card, Wallet, allow, deny
@@ -277,3 +279,189 @@ def test_what_pydantic_cannot_describe_is_refused_at_once():
 
     with pytest.raises(UnsupportedType, match=r"use\.thing: Pydantic cannot describe"):
         describe(use)
+
+
+class Search(BaseModel):
+    text: str
+
+
+class PagedSearch(Search):
+    limit: int
+
+
+class Defaults(BaseModel):
+    verbose: bool = False
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "value"),
+    [
+        (Search | PagedSearch, {"text": "a", "limit": 3}, PagedSearch(text="a", limit=3)),
+        (Search | PagedSearch | None, {"text": "a", "limit": "3"}, PagedSearch(text="a", limit=3)),
+        (list[Defaults] | list[Search], [{"text": "a"}], [Search(text="a")]),
+        (Defaults | Parcel, {"orders": {}}, Parcel({})),
+        (dict[pydantic.PositiveInt, int], {"1": 2}, {1: 2}),
+        (dict[Annotated[str, Field(min_length=2)], int], {"ab": 2}, {"ab": 2}),
+    ],
+)
+def test_unions_and_keys_lose_no_field(kind, sent, value):
+    codec = codec_for(kind)
+    assert codec.decode(sent) == value == codec.decode(codec.encode(value))
+
+
+class Renamed(BaseModel, extra="forbid"):
+    first: int = Field(validation_alias="in", serialization_alias="out")
+    city: str = Field("", validation_alias=pydantic.AliasPath("stops", 1, "city"))
+    password: SecretStr
+    note: str = Field("", exclude=True)
+
+    @pydantic.computed_field
+    @property
+    def double(self) -> int:
+        return 2 * self.first
+
+
+class Packed(BaseModel):
+    text: pydantic.Base64Str
+    numbers: pydantic.Json[list[int]]
+
+
+class Price(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda euros: euros * 100)]
+
+
+RENAMED = {"in": 1, "stops": [None, {"city": "Oslo"}], "password": "p", "note": "n"}
+
+
+@pytest.mark.parametrize(
+    "value", [Renamed(**RENAMED), Packed(text="aGk=", numbers="[1]"), pydantic.RootModel[int](1)]
+)
+def test_a_model_that_is_sent_on_arrives_as_it_is(value):
+    codec = codec_for(list[type(value)])
+    for sent in (codec.encode_input([value]), codec_for(Any).encode_input([value])):
+        jsonschema.validate(sent, codec.schema)
+        assert codec.decode(sent) == [value]
+
+
+def test_a_model_that_its_validators_would_change_again_is_not_sent_on():
+    codec = codec_for(Price)
+    with pytest.raises(SchemaMismatch, match="as a dict"):
+        codec.encode_input(Price(cents=2))
+    assert codec.decode(codec.encode_input({"cents": 2})).cents == 200
+
+
+def test_a_result_that_is_read_back_is_the_same_or_refused():
+    class Total(BaseModel):
+        sum: int = Field(0, serialization_alias="total")
+
+    def read_back(value):
+        @tool
+        async def give() -> type(value): ...
+
+        return give.output.decode(give.output.encode(value))
+
+    assert read_back(Line(productId="a")) == Line(productId="a")
+    for value in (Total(sum=5), Price(cents=2)):
+        with pytest.raises(SchemaMismatch, match="same value"):
+            read_back(value)
+
+
+def test_the_schema_has_an_alias_path_where_pydantic_looks_for_it():
+    fields = codec_for(Renamed).schema["properties"]
+    assert "city" not in fields
+    assert fields["stops"]["prefixItems"][1]["properties"]["city"]["type"] == "string"
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "encoded"),
+    [
+        (Annotated[list[str], pydantic.BeforeValidator(str.split)], "a b", ["a", "b"]),
+        (Annotated[int, Field(lt=3), AfterValidator(lambda n: 2 * n)], 2, 4),
+        (pydantic.Json[list[int]], "[1]", [1]),
+    ],
+)
+def test_no_validator_runs_on_its_own_output(kind, sent, encoded):
+    codec = codec_for(kind)
+    assert codec.encode(codec.decode(sent)) == encoded
+
+
+def test_a_validators_type_error_reaches_the_model():
+    with pytest.raises(SchemaMismatch, match="split"):
+        codec_for(Annotated[list[str], pydantic.BeforeValidator(str.split)]).decode(["a"])
+
+
+async def test_rules_can_judge_bytes_that_are_no_text():
+    @tool
+    async def size(data: pydantic.Base64Bytes) -> int:
+        return len(data)
+
+    env = Env.empty().with_policy(Wallet(Card(allow("size"), deny("size", data="x"))))
+    assert (await result_of(size, {"data": "/w=="}, env)).value == 1
+
+
+def test_all_that_a_field_says_of_a_parameter_holds():
+    class Options(TypedDict):
+        size: NotRequired[Annotated[int, Field(alias="pageSize")]]
+
+    def book(
+        options: Options,
+        start: int = 3,
+        end: int = Field(default_factory=lambda given: given["start"] + 1),
+        day: date = Field("2025-01-31", validate_default=True),  # noqa: B008
+        guests: int = Field(1, validation_alias=pydantic.AliasChoices("people", "heads")),
+    ): ...
+
+    codec = describe(book).arguments
+    decoded = codec.decode({"options": {"pageSize": 5}, "heads": 2})
+    assert decoded == {"options": {"size": 5}, "end": 4, "day": date(2025, 1, 31), "guests": 2}
+    with pytest.raises(SchemaMismatch, match="two of its names"):
+        codec.decode({"options": {}, "heads": 2, "people": 3})
+
+
+async def test_an_excluded_field_of_a_dataclass_stays_out_of_results_and_progress():
+    @dataclasses.dataclass
+    class User:
+        name: Annotated[str, Field(serialization_alias="userName")]
+        token: str = Field(exclude=True)
+
+    @pydantic.dataclasses.dataclass
+    class Step:
+        name: str
+        token: str = Field(exclude=True)
+
+    @tool
+    async def whoami() -> User:
+        return User("Ann", "private")
+
+    assert (await result_of(whoami, {})).value == {"userName": "Ann"}
+    assert value_json(Step("one", "private")) == {"name": "one"}
+
+
+def test_a_lazy_field_is_refused_since_a_rule_would_use_it_up():
+    with pytest.raises(UnsupportedType, match="use a list"):
+        codec_for(pydantic.create_model("Lazy", items=Iterable[int]))
+
+
+class Sum(BaseModel):
+    kind: Literal["sum"]
+    of: "Sum | Negation | int"
+
+
+class Negation(BaseModel):
+    kind: Literal["negation"]
+    of: "Sum | Negation | int"
+
+
+class Tagged(BaseModel):
+    kind: Literal["sum"]
+    of: "Annotated[Tagged | Cat, Field(discriminator='kind')]"
+
+
+def test_a_recursive_union_cannot_take_exponential_time():
+    def nested(depth, leaf):
+        return {"kind": "sum", "of": nested(depth - 1, leaf)} if depth else leaf
+
+    assert codec_for(list[Sum]).decode([nested(8, 1)] * 200)
+    assert codec_for(Tagged).decode(nested(50, {"kind": "cat"}))
+    with pytest.raises(SchemaMismatch, match="no discriminator"):
+        codec_for(Sum).decode(nested(50, 1))

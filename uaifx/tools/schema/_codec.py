@@ -9,7 +9,7 @@ from uaifx.llm import Json, JsonObject, decode_json
 
 from ._compile import Compiler
 from ._constraints import state_demands
-from ._dynamic import NAN_IS_NULL
+from ._dynamic import AS_INPUT, NAN_IS_NULL
 from ._errors import GiveUp, Misfit, SchemaMismatch, TooDeep, WrongKind, misfit, report, show
 from ._node import Definitions, Node, Walk
 
@@ -53,7 +53,17 @@ class Codec(Generic[T]):
 
     def encode(self, value: T) -> Json:
         """Check a value and turn it into plain JSON data, or raise `SchemaMismatch`."""
-        memo = {NAN_IS_NULL: None} if self._is_result else {}
+        return self._encode(value, {NAN_IS_NULL: None} if self._is_result else {})
+
+    def encode_input(self, value: T) -> Json:
+        """Like `encode`, for a value that `decode` is to get back.
+
+        The two differ only for Pydantic's types, whose dump can rename fields, leave them out and
+        mask secrets. A model that its validators would change again raises `SchemaMismatch`.
+        """
+        return self._encode(value, {AS_INPUT: None})
+
+    def _encode(self, value: T, memo: dict[object, Any]) -> Json:
         try:
             return self._node.encode(value, Walk(True, memo), 0)
         except Misfit as error:

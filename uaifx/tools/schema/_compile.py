@@ -5,6 +5,7 @@ import types
 import typing
 from collections import abc, deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from enum import Enum, Flag
 from typing import Annotated, Any, ForwardRef, NewType, TypeVar, get_args, get_origin
 
@@ -89,7 +90,7 @@ class Compiler:
         if origin in _QUALIFIERS and arguments:
             return self.compile(arguments[0], where)
         if origin in (typing.Union, types.UnionType) and arguments:
-            return Union([self.compile(member, where) for member in arguments])
+            return self._union(arguments, where)
         if origin in (typing.Literal, extensions.Literal):
             return _choice(arguments, "", annotation, where)
         if isinstance(origin, _ALIASES):
@@ -109,11 +110,14 @@ class Compiler:
     def fields(self, fields: Iterable[Field], where: str) -> dict[Field, Node]:
         nodes = {}
         for field in fields:
+            while get_origin(field.annotation) in _QUALIFIERS:
+                field.annotation = get_args(field.annotation)[0]
             marks = getattr(field.annotation, "__metadata__", ())
             if any(map(_is_pydantic_field, (field.default, *marks))):
-                from ._pydantic import adopt_field
+                from ._pydantic_fields import adopt_field
 
-                adopt_field(field)
+                if not adopt_field(field, self._role, f"{where}.{field.name}"):
+                    continue
             compile = self._pydantic_annotated if field.by_pydantic else self.compile
             node = compile(field.annotation, f"{where}.{field.name}")
             # A description in the annotation itself is the closest, and wins.
@@ -121,6 +125,16 @@ class Compiler:
             described = field.description and not inline
             nodes[field] = Described(node, str(field.description)) if described else node
         return nodes
+
+    def _union(self, members: Sequence[Any], where: str) -> Node:
+        """Pydantic chooses among its own models. The first that fits would drop others' fields."""
+        models = [member for member in members if _holds_model(member)]
+        if len(models) > 1:
+            with suppress(UnsupportedType):  # it may hold an attrs class too
+                together = self._pydantic(typing.Union[tuple(models)], where)  # noqa: UP007
+                rest = [self.compile(one, where) for one in members if not _holds_model(one)]
+                return Union([together, *rest]) if rest else together
+        return Union([self.compile(member, where) for member in members])
 
     def _pydantic(self, annotation: Any, where: str) -> Node:
         from ._pydantic import PydanticNode
@@ -156,7 +170,8 @@ class Compiler:
         if cls in _MAPPINGS and len(arguments) in (0, 2):
             key, item = (self.compile(a, f"{where}[]") for a in arguments or (Any, Any))
             core = unwrapped(key)
-            if not (core in (STRING, INTEGER, ANYTHING) or isinstance(core, Choice | Formatted)):
+            is_text = core in (STRING, INTEGER, ANYTHING) or isinstance(core, Choice | Formatted)
+            if not (is_text or core.can_be_key):
                 raise unsupported(where, f"{_label(arguments[0])} cannot be the key of an object")
             return Dictionary(key, item)
         if issubclass(cls, Flag):
@@ -247,6 +262,11 @@ class Compiler:
         return Record(
             cls.__name__, None if is_typeddict(cls) else cls, nodes, _documentation(cls)[0]
         )
+
+
+def _holds_model(annotation: Any) -> bool:
+    is_model = isinstance(annotation, type) and hasattr(annotation, "__pydantic_fields__")
+    return is_model or any(map(_holds_model, get_args(annotation)))
 
 
 def _is_pydantic_field(item: object) -> bool:

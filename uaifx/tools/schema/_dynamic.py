@@ -18,6 +18,8 @@ from ._scalars import SCALARS, from_numpy
 
 NAN_IS_NULL = object()
 """In the memo of a tool's result, which must not be lost for a gap in a table of numbers."""
+AS_INPUT = object()
+"""In the memo of a value that will be decoded again, as a Pydantic model's dump cannot be."""
 
 
 class Anything(Node):
@@ -59,7 +61,11 @@ class _PydanticValue(Anything):
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
         from pydantic_core import to_jsonable_python
 
+        from ._pydantic import encode_as_input
+
         try:
+            if AS_INPUT in walk.memo:
+                return encode_as_input(value, walk, depth)
             plain = to_jsonable_python(value, by_alias=True)
         except ValueError as error:
             raise misfit(str(error)) from None

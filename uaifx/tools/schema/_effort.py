@@ -8,7 +8,10 @@ import re
 import time
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import TYPE_CHECKING
+
+from uaifx.llm import Json, JsonObject, encode_json
 
 from ._errors import GiveUp, shorten
 from ._node import Walk
@@ -20,6 +23,7 @@ MAX_SECONDS = 1.0
 _MAX_PATTERN_SECONDS = 0.1
 _MAX_UNROLLED = 100_000
 _MAX_COLLISIONS = 100
+_MAX_REVISITS = 20_000
 
 _TOKEN = re.compile(
     r"\\u\{(?P<point>[0-9a-fA-F]{1,6})\}|\\.|\[\^\](?![^[]*\])|\[\^?\]?(?:\\.|[^]\\])*+\]"
@@ -108,3 +112,51 @@ class Collisions(dict[int, list[Hashable]]):
             alike.append(key)
             if len(alike) > _MAX_COLLISIONS:
                 raise TooSlow("too many of the items or keys have the same hash")
+
+
+def has_branches(schema: Json) -> bool:
+    """Whether a union of Pydantic's may try more than one member on the same array or object."""
+    if isinstance(schema, dict):
+        members = schema.get("anyOf")
+        if type(members) is list and sum(_may_hold_more(one) for one in members) > 1:
+            return True
+        schema = [*schema.values()]
+    return isinstance(schema, list) and any(map(has_branches, schema))
+
+
+def _may_hold_more(schema: Json) -> bool:
+    return type(schema) is dict and schema.get("type", "array") in ("array", "object")
+
+
+def check_branching(root: JsonObject, value: Json) -> None:
+    """Pydantic tries each member of a union in full, which is exponential where they recurse.
+
+    It cannot be interrupted, so this counts beforehand what it would visit.
+    """
+    known: dict[tuple[int, int], int] = {}
+
+    def visits(schema: Json, value: Json) -> int:
+        if type(schema) is not dict or not isinstance(value, dict | list):
+            return 1
+        if (key := (id(schema), id(value))) not in known:
+            known[key] = 1
+            known[key] = max(1, count(schema, value))
+        return known[key]
+
+    def count(schema: JsonObject, value: JsonObject | list[Json]) -> int:
+        if "$ref" in schema:
+            return visits(root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2]), value)
+        if "anyOf" in schema:
+            return sum(visits(member, value) for member in schema["anyOf"])
+        if "oneOf" in schema:  # a discriminator picks one
+            return max(visits(member, value) for member in schema["oneOf"])
+        if isinstance(value, list):
+            items = chain(schema.get("prefixItems", ()), repeat(schema.get("items")))
+            return sum(map(visits, items, value))
+        fields, other = schema.get("properties", {}), schema.get("additionalProperties")
+        return sum(visits(fields.get(name, other), item) for name, item in value.items())
+
+    if visits(root, value) > _MAX_REVISITS + 20 * len(known) + len(encode_json(value)):
+        raise TooSlow(
+            "the value is nested too deeply to check against a union with no discriminator"
+        )

@@ -1,7 +1,7 @@
 """One view of the fields of attrs classes, dataclasses and named tuples."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
@@ -30,8 +30,9 @@ class Field:
         self.default = default
         self.description = description
         self.computed = computed
-        self.fill: Callable[[], Any] | None = None
-        """Gives the default where the function itself would not: that of Pydantic's `Field`."""
+        self.fill: Callable[[Mapping[str, Any]], Any] | None = None
+        """Gives the default of Pydantic's `Field`, from the other fields' values."""
+        self.other_names: list[str] = []
         self.by_pydantic = False
 
 

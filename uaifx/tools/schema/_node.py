@@ -70,6 +70,9 @@ class Node(ABC):
     hashable = True
     """False if no decoded value could be in a set."""
 
+    can_be_key = False
+    """True for a type of Pydantic's that is written as a string or an integer."""
+
     @abstractmethod
     def schema(self, definitions: Definitions) -> JsonObject:
         """A new dict, which the caller may change."""

@@ -5,18 +5,19 @@ Pydantic is no dependency: this module is imported only once one of its types ha
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
 import pydantic
-from pydantic.fields import FieldInfo
-from pydantic_core import ErrorDetails, PydanticSerializationError, to_jsonable_python
+from pydantic_core import ErrorDetails, to_jsonable_python
 
 from uaifx.llm import Json, JsonObject, decode_json, encode_json
 from uaifx.llm._json import MAX_DEPTH
 
 from ._collections import is_array
-from ._dynamic import ANYTHING
+from ._dynamic import ANYTHING, AS_INPUT
+from ._effort import check_branching, has_branches
 from ._errors import (
     MAX_PROBLEMS,
     Misfit,
@@ -28,8 +29,8 @@ from ._errors import (
     show,
     unsupported,
 )
-from ._fields import ABSENT, Field
 from ._node import Definitions, Node, Role, Walk
+from ._pydantic_fields import TrueSchema, input_paths, placed
 
 _CONTAINERS = ("list", "tuple", "set", "frozen_set", "dict", "model", "dataclass", "mapping")
 _WANTS_CONTAINER = frozenset([*(f"{kind}_type" for kind in _CONTAINERS), "model_attributes_type"])
@@ -42,10 +43,16 @@ class PydanticNode(Node):
         self._cls = annotation if isinstance(annotation, type) else None
         try:
             self._adapter = pydantic.TypeAdapter[Any](annotation)
-            kind = self._schema("").get("type")
+            schema = self._schema("")
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             reason = error.message.partition("\n")[0]
             raise unsupported(where, f"Pydantic cannot describe it: {reason}") from error
+        kind = schema.get("type")
+        self.can_be_key = kind in ("string", "integer")
+        self._branching = schema if has_branches(schema) else None
+        self._is_class_of_fields = hasattr(self._cls, "__pydantic_fields__")
+        # An instance was validated when it was made, and no validator may run on its own output.
+        self._checks_output = not (self._is_class_of_fields or _converts(self._adapter.core_schema))
         self.expected = f"a valid {self._cls.__name__ if self._cls else kind or 'value'}"
         self.hashable = self._cls is None or self._cls.__hash__ is not None
 
@@ -64,17 +71,35 @@ class PydanticNode(Node):
         return self._adapter.json_schema(
             mode="serialization" if self._role == "result" else "validation",
             ref_template=f"#/$defs/{{model}}{suffix}",
+            schema_generator=TrueSchema,
         )
 
     def decode(self, value: Json, walk: Walk, depth: int) -> Any:
         value = ANYTHING.decode(value, walk, depth)  # a copy, and no deeper than our limit
+        decoded = self._validate(value, walk, depth)
+        # A model takes unknown fields and drops them, which is no exact fit for a union.
+        taken = getattr(decoded, "model_fields_set", None)
+        is_loose = type(value) is dict and taken is not None and len(taken) < len(value)
+        if is_loose and not walk.tolerant and not isinstance(decoded, pydantic.RootModel):
+            raise misfit("it has unknown fields")
+        if self._role == "result":
+            again = self.encode(decoded, walk, depth)
+            if _in_any_order(again) != _in_any_order(value):
+                raise misfit("Pydantic does not read this type's own dump back as the same value")
+        return decoded
+
+    def _validate(self, value: Json, walk: Walk, depth: int) -> Any:
         for _ in range(_MAX_REPAIR_ROUNDS):
+            if self._branching:
+                check_branching(self._branching, value)
             try:
                 # As JSON, where a strict model still takes a date as text.
                 strict = None if walk.tolerant else True
                 return self._adapter.validate_json(encode_json(value), strict=strict)
             except pydantic.ValidationError as error:
-                errors = error.errors(include_url=False, include_context=False)
+                errors = _of_meant_members(value, error.errors(include_url=False))
+            except TypeError as error:  # a validator's, which Pydantic lets through
+                raise misfit(str(error)) from None
             holder = [value]
             if not (walk.tolerant and sum(_mend(holder, one) for one in errors)):
                 break
@@ -82,36 +107,55 @@ class PydanticNode(Node):
         raise self._misfit(value, errors)
 
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
+        if AS_INPUT in walk.memo and type(value) is dict:  # its receiver validates it
+            return ANYTHING.encode(value, walk, depth)
         if self._is_class_of_fields and not isinstance(value, self._cls or object):
             raise WrongKind(f"a Python {self._cls and self._cls.__name__}", value)
         try:
+            if AS_INPUT in walk.memo:
+                is_plain = isinstance(value, list | tuple)  # each model in it is checked by itself
+                return (ANYTHING.encode if is_plain else encode_as_input)(value, walk, depth)
             if self._role == "arguments":
-                return ANYTHING.encode(_as_given(value, depth), walk, depth)
-            if not self._is_class_of_fields:  # an instance was validated when it was made
+                return ANYTHING.encode(_fields_json(value, depth), walk, depth)
+            if self._checks_output:
                 self._adapter.validate_python(value)
             plain = self._adapter.dump_python(value, mode="json", by_alias=True, warnings="error")
         except pydantic.ValidationError as error:
             raise self._misfit(value, error.errors(include_url=False)) from None
-        except (PydanticSerializationError, ValueError) as error:
+        except ValueError as error:
             raise misfit(str(error)) from None
         return ANYTHING.encode(plain, walk, depth)
-
-    @property
-    def _is_class_of_fields(self) -> bool:
-        return hasattr(self._cls, "__pydantic_fields__")
 
     def _misfit(self, value: Json, errors: list[ErrorDetails]) -> Misfit:
         if len(errors) == 1 and not errors[0]["loc"] and errors[0]["type"] in _WANTS_CONTAINER:
             return WrongKind(self.expected, value)
         tags = (one["type"] == "literal_error" and len(one["loc"]) == 1 for one in errors)
         kind = WrongTag if any(tags) else Misfit
-        return kind(*(_problem(value, error) for error in errors[: MAX_PROBLEMS + 1]))
+        return kind(*dict.fromkeys(_problem(value, one) for one in errors[: 4 * MAX_PROBLEMS]))
+
+
+def _of_meant_members(value: Json, errors: list[ErrorDetails]) -> list[ErrorDetails]:
+    """Without the errors of a union's members that a tag rules out, unless it rules out all."""
+    ruled_out = {
+        error["loc"][:-1]
+        for error in errors
+        if error["type"] == "literal_error" and len(error["loc"]) > 1
+        if error["loc"][-2] not in [step for _, step in _route(value, error)]
+    }
+    meant = [
+        error
+        for error in errors
+        if not any(error["loc"][:length] in ruled_out for length in range(len(error["loc"])))
+    ]
+    return meant or errors
 
 
 def _problem(value: Json, error: ErrorDetails) -> tuple[Steps, str]:
     steps = tuple(step for _, step in _route(value, error))
     if error["type"] == "missing":
         return (*steps, *error["loc"][-1:]), error["msg"]
+    if not steps and type(value) is dict and type(error["input"]) is not dict:
+        steps = error["loc"]  # by the fields' own names, as with `loc_by_alias=False`
     return steps, f"{error['msg']}, got {show(error['input'])}"
 
 
@@ -147,19 +191,23 @@ def _mend(holder: list[Json], error: ErrorDetails) -> bool:
     return False
 
 
-def _as_given(value: Any, depth: int) -> Any:
+def _fields_json(value: Any, depth: int, *, reveal: bool = False) -> Any:
     """What a handler gets, under the names that the model used, for rules and people to judge.
 
     Pydantic's own dump is for output: it renames fields, and leaves some out.
     """
     if depth > MAX_DEPTH:
         raise TooDeep
-    given = partial(_as_given, depth=depth + 1)
+    given = partial(_fields_json, depth=depth + 1, reveal=reveal)
     if isinstance(value, pydantic.RootModel):
         return given(value.root)
-    if (fields := getattr(type(value), "__pydantic_fields__", None)) is not None:
-        named = {_alias(info) or name: getattr(value, name) for name, info in fields.items()}
-        return given(named | (getattr(value, "model_extra", None) or {}))
+    if hasattr(type(value), "__pydantic_fields__"):
+        tree = given(getattr(value, "model_extra", None) or {})
+        for name, path in input_paths(type(value)).items():
+            tree = placed(tree, path, given(getattr(value, name)))
+        return tree
+    if reveal and hasattr(value, "get_secret_value"):
+        return given(value.get_secret_value())
     if dataclasses.is_dataclass(value):
         return {
             field.name: given(getattr(value, field.name)) for field in dataclasses.fields(value)
@@ -169,37 +217,43 @@ def _as_given(value: Any, depth: int) -> Any:
     if is_array(value):
         items = [given(item) for item in value]
         return sorted(items, key=encode_json) if isinstance(value, set | frozenset) else items
-    return to_jsonable_python(value, fallback=str)
+    try:
+        return to_jsonable_python(value, fallback=str)
+    except UnicodeError:
+        return to_jsonable_python(value, bytes_mode="base64")
 
 
-def _alias(info: FieldInfo) -> str | None:
-    """The name that Pydantic puts in the schema."""
-    alias = info.validation_alias
-    for choice in alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]:
-        path = choice.path if isinstance(choice, pydantic.AliasPath) else [choice]
-        if len(path) == 1 and isinstance(path[0], str):
-            return path[0]
-    return None
+def encode_as_input(value: Any, walk: Walk, depth: int) -> Json:
+    """JSON from which Pydantic makes `value` again. Where there is none, nothing is sent."""
+    fields = partial(_fields_json, depth=depth, reveal=True)
+    wanted = fields(value)
+    if not hasattr(type(value), "__pydantic_fields__"):
+        return ANYTHING.encode(wanted, walk, depth)
+    adapter = pydantic.TypeAdapter[Any](type(value))
+    dump = partial(adapter.dump_python, value, mode="json", by_alias=True, round_trip=True)
+    # Only the dump spells `Json` and `Base64Str` as they came.
+    for spell in (partial(fields, value), dump):
+        with suppress(ValueError, TypeError, AttributeError):
+            plain = ANYTHING.encode(spell(), walk, depth)
+            if fields(adapter.validate_json(encode_json(plain))) == wanted:
+                return plain
+    raise misfit(
+        f"this {type(value).__name__} would not arrive as it is, because validating it again "
+        "changes or refuses it. Give its input as a dict"
+    )
 
 
-def adopt_field(field: Field) -> None:
-    """Move what a `Field(...)` says of a parameter into `field`, and the rest into its annotation.
+def _in_any_order(value: Json) -> Json:
+    """Pydantic dumps a set in the order that it happens to have."""
+    if isinstance(value, dict):
+        return {name: _in_any_order(value[name]) for name in sorted(value)}
+    return sorted(map(_in_any_order, value), key=encode_json) if type(value) is list else value
 
-    It may stand in `Annotated` or as the default.
-    """
-    if isinstance(field.default, FieldInfo):
-        info = FieldInfo.from_annotated_attribute(field.annotation, field.default)
-        field.default, field.required = ABSENT, True
-    else:
-        info = FieldInfo.from_annotation(field.annotation)
-    field.name = _alias(info) or field.name
-    field.description = info.description or field.description
-    if field.default is ABSENT and not info.is_required():
-        field.required = False
-        field.fill = partial(info.get_default, call_default_factory=True, validated_data={})
-        field.default = ABSENT if info.default_factory else info.default
-    about_the_type = ("title", "examples", "discriminator", "json_schema_extra")
-    rest = {name: said for name in about_the_type if (said := getattr(info, name)) is not None}
-    metadata = [*info.metadata, *([pydantic.Field(**rest)] if rest else ())]
-    field.annotation = Annotated[(info.annotation, *metadata)] if metadata else info.annotation
-    field.by_pydantic = bool(metadata)
+
+def _converts(core: object) -> bool:
+    """Whether a core schema has a validator whose output may be no valid input."""
+    if isinstance(core, dict):
+        kind = core.get("type")
+        own = isinstance(kind, str) and kind.startswith(("function-", "json"))
+        return own or any(map(_converts, core.values()))
+    return isinstance(core, list | tuple) and any(map(_converts, core))

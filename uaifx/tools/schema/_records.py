@@ -28,7 +28,9 @@ class Record(Node):
         self.required = [field.name for field in fields if field.required]
         self.computed = [field.name for field in fields if field.computed]
         self._renamed = {f.name: f.keyword for f in fields if f.name != f.keyword}
-        self._filled = [(field.name, field.fill) for field in fields if field.fill]
+        self._names = {other: field.name for field in fields for other in field.other_names}
+        self._filled = [(field.keyword, field.fill) for field in fields if field.fill]
+        self._defaults = {f.keyword: f.default for f in fields if f.default is not ABSENT}
         self.hashable = cls is not None and cls.__hash__ is not None
         self._decoders = {name: node.decode for name, node in self.nodes.items()}
         self._encoders = {name: node.encode for name, node in self.nodes.items()}
@@ -49,10 +51,17 @@ class Record(Node):
     def decode(self, value: Json, walk: Walk, depth: int) -> Any:
         if type(value) is not dict:
             value = walk.container(value, dict, self.expected)
+        if self._names:
+            given = len(value)
+            value = {self._names.get(name, name): item for name, item in value.items()}
+            if len(value) < given:
+                raise misfit("a field is given under two of its names")
         arguments = self._convert(self._decoders, value, walk, depth, walk.tolerant)
-        arguments.update((name, fill()) for name, fill in self._filled if name not in arguments)
         if self._renamed:
             arguments = {self._renamed.get(name, name): item for name, item in arguments.items()}
+        for name, fill in self._filled:
+            if name not in arguments:
+                arguments[name] = fill(self._defaults | arguments)
         if self.cls is None:
             return arguments
         for name in self.computed:
