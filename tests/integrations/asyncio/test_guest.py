@@ -407,3 +407,41 @@ async def test_under_plain_trio_both_say_what_to_write():
         await from_asyncio(asyncio.sleep)(0)
     with pytest.raises(RuntimeError, match="Trio code uses uaifx directly"):
         await open_guest()
+
+
+@on_both_loops
+async def test_a_method_and_its_helpers_can_use_their_context(guest):
+    @from_asyncio
+    async def report(step, *, ctx):
+        await ctx.emit(step)
+
+    class Shop:
+        @from_asyncio
+        async def count(self, ctx: ToolContext) -> None:
+            await ctx.emit(1)
+            await report(2, ctx=ctx)  # from asyncio code, where there is nothing to cross
+
+    @tool
+    async def on_trio(ctx: ToolContext) -> None:
+        await report(3, ctx=ctx)
+
+    scripted = ScriptedModel(tool_call("1", "count"), tool_call("2", "on_trio"), "Done.")
+    run = agent(ask(), Toolkit.make(tool(Shop().count), on_trio))
+    events = await guest.run(run.collect(), scripted.env)
+    assert [one.event for one in events if isinstance(one, ToolProgress)] == [1, 2, 3]
+
+
+@on_both_loops
+async def test_a_guest_refuses_trio_code_and_other_loops(guest):
+    with pytest.raises(RuntimeError, match="for asyncio code"):
+        await guest.call(guest.call, trio.sleep, 0)
+    with pytest.raises(RuntimeError, match="another asyncio loop"):
+        await asyncio.to_thread(asyncio.run, guest.call(trio.sleep, 0))
+
+
+def test_mcp_without_a_guest_says_what_to_write():
+    pytest.importorskip("mcp")
+    from uaifx.integrations.mcp import open_servers
+
+    with pytest.raises(RuntimeError, match="open_guest"):
+        asyncio.run(open_servers({}).__aenter__())

@@ -159,7 +159,8 @@ def from_asyncio(
     it to end. If it returns all the same, its result is kept, so a write that went through is not
     reported as interrupted. Its exceptions come out as themselves.
 
-    A `ToolContext` works here too, except for `ctx.nursery` and `ctx.enter`.
+    A `ToolContext` among its arguments works too, except for `ctx.nursery` and `ctx.enter`.
+    asyncio code can still await the function as it did before.
 
     Raises:
         RuntimeError: From a call, if Trio is not running under `open_guest`.
@@ -168,15 +169,24 @@ def from_asyncio(
 
     @functools.wraps(function)
     async def call(*args: Any, **kwargs: Any) -> T:
-        if not (args and isinstance(args[0], ToolContext)):
+        if not trio.lowlevel.in_trio_task():
+            return await function(*args, **kwargs)
+        if not any(isinstance(one, ToolContext) for one in (*args, *kwargs.values())):
             return await _run_in_asyncio(lambda: function(*args, **kwargs))
         async with open_plain_nursery() as nursery:
-            ctx: Any = copy.copy(args[0])
-            ctx._host = _HostAcrossTheBorder(ctx._host, nursery)
-            args = (ctx, *args[1:])
+            args = tuple(_for_asyncio(one, nursery) for one in args)
+            kwargs = {name: _for_asyncio(one, nursery) for name, one in kwargs.items()}
             return await _run_in_asyncio(lambda: function(*args, **kwargs))
 
     return call
+
+
+def _for_asyncio(argument: object, nursery: trio.Nursery) -> object:
+    if not isinstance(argument, ToolContext):
+        return argument
+    ctx: Any = copy.copy(argument)
+    ctx._host = _HostAcrossTheBorder(ctx._host, nursery)
+    return ctx
 
 
 class _HostAcrossTheBorder:

@@ -37,7 +37,7 @@ def open_guest() -> "_Opening":
 
 @final
 class Guest:
-    """Runs Trio code for asyncio code. `open_guest` makes one, and any task may use it.
+    """Runs Trio code for asyncio code. `open_guest` makes one for the tasks of its loop.
 
     Cancelling one of its methods cancels the Trio side and waits until that has stopped. Trio's
     exceptions come out as themselves, and the caller's context variables are visible to it. Once
@@ -110,6 +110,10 @@ class Guest:
     def _open_context(self) -> Context:
         if self._context is None:
             raise trio.ClosedResourceError(CLOSED)
+        if trio.lowlevel.in_trio_task():
+            raise RuntimeError("A guest is for asyncio code. Trio code uses uaifx directly.")
+        if asyncio.get_running_loop() is not self._keeper.get_loop():
+            raise RuntimeError("This guest belongs to another asyncio loop. Open one on this loop.")
         return self._context
 
     async def _hold(self) -> None:

@@ -10,6 +10,7 @@ import trio
 
 from uaifx._extras import require_extra
 from uaifx.effect import open_plain_nursery
+from uaifx.effect._nursery import require_trio
 from uaifx.llm import Document, Image, Message, Text, ToolCall
 from uaifx.tools import Toolkit
 
@@ -126,6 +127,7 @@ class Connections:
         return await self._read(server, work)
 
     async def _read(self, server: str, work: "Callable[[Session], Awaitable[T]]") -> T:
+        require_trio()
         if (connection := self._connections.get(server)) is None:
             raise McpError(f"There is no server {server!r} among {[*self._connections]}.")
         failure = RequestFailed(f"did not answer within {connection.call_timeout:g} s")
@@ -305,4 +307,5 @@ async def _with_login(
 
 async def _load(module: str) -> None:
     """Loading the SDK takes a second, in which the program's other tasks should go on."""
+    require_trio()
     await trio.to_thread.run_sync(importlib.import_module, module, __package__)
