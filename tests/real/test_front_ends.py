@@ -14,6 +14,7 @@ from tests.support.web import front_end, hosting
 from uaifx import Client, RateLimitError, Reasoning, Turn, agent, assistant, tool_call
 from uaifx.encoding import Show
 from uaifx.integrations.asgi import RunResponse
+from uaifx.llm import Citation, Image, Text
 
 pytestmark = pytest.mark.real_server
 
@@ -267,3 +268,21 @@ async def test_a_run_without_a_journal_streams_arguments_and_starts_a_turn_again
                 "tool: The call failed.",
                 "assistant: Not found.",
             ]
+
+
+@AI_SDKS
+async def test_regenerate_says_that_it_got_the_saved_answer_with_its_files(tmp_path, package):
+    pages = [
+        Citation(url=url, title="A") for url in ("https://example.com/a", "javascript:alert(1)")
+    ]
+    reply = assistant(Text("Here.", citations=pages), Image(b"png", "image/png", name="a.png"))
+    async with shopping(package, tmp_path, reply) as (shop, js):
+        first, again, stored, error = await js("""
+            await chat.sendMessage({ text: "Draw" });
+            const shown = (chat) => parts(chat).map((part) => part.text ?? part.url);
+            const first = shown(chat);
+            await chat.regenerate();
+            return [first, shown(chat), shown(await reloaded()), chat.error.message];
+        """)
+    assert first == again == stored == ["Here.", "data:image/png;base64,cG5n", pages[0].url]
+    assert ("saved answer" in error, len(shop.scripted.requests)) == (True, 1)

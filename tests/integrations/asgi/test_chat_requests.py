@@ -113,6 +113,7 @@ async def test_bad_requests_are_refused_clearly_and_reach_no_model(tmp_path, fro
             (with_file("s3://bucket/private.png"), 400, "not a link"),
             (with_file("data:image/png;base64,!"), 400, "base64"),
             (with_file("data:video/mp4;base64,AAAA", "video/mp4"), 415, "must be an image"),
+            (with_file("data:image/svg+xml;base64,AAAA", "image/svg+xml"), 415, "PNG, JPEG"),
         ]:
             content = json.dumps(sent) if isinstance(sent, dict) else sent
             as_json = {"content-type": "application/json"}

@@ -80,6 +80,10 @@ class AgUiView(View):
             self._send("REASONING_MESSAGE_END", messageId=_thought_id(step))
             self._send("REASONING_END", messageId=_thought_id(step))
 
+    def _extras_made(self, step: Step) -> None:
+        for extra in step.extras:  # an assistant's message can hold only text
+            self._passed_on({**extra, "messageId": step.id}, None)
+
     def _call_began(self, step: Step, call: Call) -> None:
         about = {"toolCallId": call.id, "toolCallName": call.name, "parentMessageId": step.id}
         self._send("TOOL_CALL_START", **about, **_parentage(call))

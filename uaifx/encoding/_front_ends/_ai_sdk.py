@@ -12,11 +12,17 @@ from ._view import PROSE, Call, Prose, Step, View
 
 _FINISH_REASONS = {"suspended": "tool-calls", "truncated": "length", "filtered": "content-filter"}
 _METADATA = ("outcome", "kind", "retryable", "usage", "output", "signals")
+_NOT_REPLACED = (
+    "This is the saved answer, which cannot be replaced. Send a new message for another."
+)
 
 
 class AiSdkView(View):
-    def __init__(self, *, continues: bool = False, answered: Collection[str] = ()) -> None:
+    def __init__(
+        self, *, continues: bool = False, answered: Collection[str] = (), regenerates: bool = False
+    ) -> None:
         super().__init__()
+        self._regenerates = regenerates
         self._continues = continues
         self._answered = answered
         self._is_in_step = False
@@ -52,6 +58,7 @@ class AiSdkView(View):
                     self._prose_began(step, kind)
                     self._prose_grew(step, kind, text)
                     self._prose_ended(step, kind)
+            self._extras_made(step)
             for call in step.calls.values():
                 self._call_made(step, call)
                 if call.question and call.approved is False:
@@ -80,6 +87,9 @@ class AiSdkView(View):
 
     def _prose_ended(self, step: Step, kind: Prose) -> None:
         self._send(f"{kind}-end", id=step.id)
+
+    def _extras_made(self, step: Step) -> None:
+        self.events += map(_extra_part, step.extras)
 
     def _call_began(self, step: Step, call: Call) -> None:
         self._send("tool-input-start", toolName=call.name, **_about(call))
@@ -120,6 +130,9 @@ class AiSdkView(View):
         self._send("message-metadata", messageMetadata=facts)
         if outcome == "cancelled":
             self._send("abort")
+        elif self._regenerates and self.is_replay and outcome != "suspended":
+            # The client has dropped its copy, so it got the answer again. It must not pass as new.
+            self._send("error", errorText=problem or _NOT_REPLACED)
         elif problem and outcome not in _FINISH_REASONS:
             self._send("error", errorText=problem)
         else:
@@ -157,7 +170,15 @@ def _step_parts(step: Step) -> list[JsonObject]:
         {"type": f"tool-{call.name}", "input": call.input, **_about(call), **_state(call)}
         for call in step.calls.values()
     ]
-    return [{"type": "step-start"}, *(part for part in prose if part["text"]), *calls]
+    written = [part for part in prose if part["text"]]
+    return [{"type": "step-start"}, *written, *map(_extra_part, step.extras), *calls]
+
+
+def _extra_part(extra: JsonObject) -> JsonObject:
+    if extra["type"] != "citation":
+        return {name: said for name, said in _said_part(extra).items() if name != "filename"}
+    title = {"title": extra["title"]} if "title" in extra else {}
+    return {"type": "source-url", "sourceId": extra["url"], "url": extra["url"], **title}
 
 
 def _said_part(part: JsonObject) -> JsonObject:

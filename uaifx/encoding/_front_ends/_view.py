@@ -71,6 +71,8 @@ class Step:
     prose: dict[Prose, list[str]] = attrs.Factory(lambda: {kind: [] for kind in PROSE})
     calls: dict[tuple[str, ...], Call] = attrs.Factory(dict)
     """By the provider's ids, from the outermost call inwards. A repeated path is renamed."""
+    extras: list[JsonObject] = attrs.Factory(list)
+    """The files that the model made, and the web pages that it cited."""
     is_complete: bool = False
 
     def written(self, kind: Prose) -> str:
@@ -95,6 +97,17 @@ def message_id(record: JsonObject, number: int) -> str:
     return str(record.get("id") or f"message-{number}")
 
 
+def _extras(parts: list[JsonObject]) -> list[JsonObject]:
+    cited = {
+        citation["url"]: {"type": "citation", **citation}
+        for part in parts
+        for citation in part.get("citations", ())
+        # A page makes it a link, so it must not be `javascript:`.
+        if citation.get("url", "").lower().startswith(("https://", "http://"))
+    }
+    return [*(part for part in parts if part["type"] in ("image", "document")), *cited.values()]
+
+
 class View(ABC):
     def __init__(self) -> None:
         self.exchanges: list[Exchange] = []
@@ -102,6 +115,8 @@ class View(ABC):
         """The last run's last record, or None while it goes on."""
         self.events: list[JsonObject] = []
         """What the front end has yet to be sent."""
+        self.is_replay = False
+        """The request asked for a run, but the last one had left nothing to go on with."""
         self._step: Step | None = None
         self._writing: Prose | None = None
         self._call_ids: set[str] = set()
@@ -165,6 +180,8 @@ class View(ABC):
     def _prose_grew(self, step: Step, kind: Prose, text: str) -> None: ...
     @abstractmethod
     def _prose_ended(self, step: Step, kind: Prose) -> None: ...
+    @abstractmethod
+    def _extras_made(self, step: Step) -> None: ...
     @abstractmethod
     def _call_began(self, step: Step, call: Call) -> None: ...
     @abstractmethod
@@ -234,6 +251,8 @@ class View(ABC):
         for kind in PROSE:
             self._write(kind, whole[kind][len(step.written(kind)) :])
         self._stop_writing()
+        step.extras = _extras(parts)
+        self._extras_made(step)
         self._make_calls(step, None, (), parts)
         step.is_complete = True
 

@@ -34,7 +34,8 @@ class ChatRequest:
     """What is new in a front end's request. `read_chat` makes it.
 
     With neither messages nor answers it is a retry: a run that failed or was stopped goes on,
-    and one that is under way or has finished is sent again.
+    and one that is under way or has finished is sent again. The AI SDK's `regenerate()` gets a
+    finished answer with an error, which says that it is not a new one.
     """
 
     journal: StoredJournal

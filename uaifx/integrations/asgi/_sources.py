@@ -139,7 +139,10 @@ class Follower:
         """Start the run or check the cursor, while a status can refuse. Is there any to send?"""
         with refusing():
             if self.start is not None:
+                before = await self.journal.status() if self.is_retry else None
                 await self._start()
+                if before and not before.running and isinstance(to.writer, FrontEndWriter):
+                    to.writer.view.is_replay = await self.journal.status() == before
                 return True
             status = await self.journal.status()
             if isinstance(to.writer, FrontEndWriter):
