@@ -16,6 +16,7 @@ def require_trio() -> None:
             "    async with open_guest() as guest:\n"
             "        client = await guest.enter(Client())\n"
             "        result = await guest.run(effect, client.env)\n"
+            "        history = await guest.call(journal.history)  # any other async function\n"
             "        async with guest.open(stream, client.env) as events: ..."
         )
 

@@ -35,7 +35,7 @@ Args = ParamSpec("Args")
 class Stream(Generic[Event, Needs, State]):
     """Events that are produced once the stream is opened with the services in `Needs`."""
 
-    __slots__ = ("_open", "requires")
+    __slots__ = ("_is_edited", "_open", "requires")
 
     def __init__(
         self,
@@ -44,6 +44,7 @@ class Stream(Generic[Event, Needs, State]):
     ) -> None:
         self.requires = requires
         self._open = open
+        self._is_edited = False  # whether `map` or `filter` changed its events
 
     def open(self, env: Env[Needs]) -> AbstractAsyncContextManager[Events[Event, State], None]:
         """Check the requirements and open a block: `async with s.open(env) as events`.
@@ -99,13 +100,17 @@ class Stream(Generic[Event, Needs, State]):
             async with self._open(env) as source, open_producer(produce, None) as events:
                 yield _Derived(events.__anext__, lambda: source.state)
 
-        return Stream(self.requires, open_tapped)
+        tapped = Stream(self.requires, open_tapped)
+        tapped._is_edited = self._is_edited
+        return tapped
 
     def pipe(
         self, operator: "Callable[[Stream[Event, Needs, State]], Stream[B, R, S]]"
     ) -> "Stream[B, R, S]":
         """`operator(self)`, so that your own operators chain like these."""
-        return operator(self)
+        if isinstance(piped := operator(self), Stream):
+            piped._is_edited |= self._is_edited
+        return piped
 
     def collect(self) -> Effect[list[Event], Needs]:
         """An effect that reads the stream to its end and gives every event."""
@@ -138,7 +143,9 @@ class Stream(Generic[Event, Needs, State]):
             async with self._open(env) as source:
                 yield _Derived(functools.partial(pull, source), lambda: source.state)
 
-        return Stream(self.requires, open_derived)
+        derived = Stream(self.requires, open_derived)
+        derived._is_edited = True
+        return derived
 
 
 def _check_sync(function: object, operator: str) -> None:
