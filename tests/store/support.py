@@ -1,8 +1,10 @@
 """A shop whose refunds can be held up. As a program, it is a writer for a test to kill."""
 
+import multiprocessing
 import sqlite3
 import subprocess
 import sys
+import warnings
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
@@ -208,6 +210,21 @@ async def refunds_until_it_fails(store):
         tell(error)
     history = await store.journal("a").history()
     tell(f"{finished} {shop.refunds} {' '.join(results(history))}")
+
+
+async def forks(store):
+    async def write():
+        try:
+            async with open_store(sys.argv[2]) as own:
+                tell((await say(own.journal("b"), "Hi.")).outcome)
+        except StoreError as error:
+            tell(error)
+
+    warnings.simplefilter("ignore")  # Python and Trio both frown on such a fork
+    await say(store.journal("a"), "Hi.")
+    forked = multiprocessing.get_context("fork").Process(target=trio.run, args=[write])
+    await trio.to_thread.run_sync(forked.start)
+    await trio.to_thread.run_sync(forked.join)
 
 
 async def main(program, location):

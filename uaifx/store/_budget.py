@@ -47,6 +47,10 @@ class StoredBudget(Budget):
         is_stale = time.monotonic() > self._read_at + LEASE
         return self._reaches_limit(self._used.plus(self._lost, -1) if is_stale else self._used)
 
+    @property
+    def _count(self) -> tuple[str, int]:
+        return self.name, id(self._line)
+
     async def refresh(self) -> None:
         """Read what all processes have used so far."""
         name = escaped(self.name)

@@ -86,7 +86,7 @@ class Connection(ABC):
 
     @abstractmethod
     def join(self) -> None:
-        """Called in each transaction. From the first, others can tell when this process dies."""
+        """Called in each transaction, so that others can find the store and tell if we live."""
 
     @abstractmethod
     def erase_entries(self, journal: int) -> None: ...

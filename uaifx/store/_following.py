@@ -92,6 +92,7 @@ class _Feed:
         self._advancing: Ticket[None] | None = None
         self._news = trio.Event()
         self._failure: StoreError | None = None
+        self._closed = False
 
     def row_from(self, position: int) -> _Decoded | None:
         index = bisect_left(self.rows, position, key=itemgetter(0))
@@ -112,6 +113,8 @@ class _Feed:
         return head.process is not None and head.claim not in self.session.holdings
 
     def tell(self, latest: Sighting | StoreError | None) -> None:
+        if self._closed:
+            return
         if isinstance(latest, StoreError):
             self._failure = latest
         elif latest != self.latest or self._failure:
@@ -119,6 +122,10 @@ class _Feed:
         else:
             return
         self._news.set()
+
+    def close(self) -> None:
+        self.tell(closed_error())
+        self._closed = True
 
     async def advance(self) -> None:
         """One follower does it for all. If that one is cancelled, another takes its turn."""
@@ -229,6 +236,7 @@ class Feeds:
         self._session = session
         self._feeds: dict[str, _Feed] = {}
         self._due: set[str] = set()
+        self._closed = False
         self._nothing_due = trio.lowlevel.ParkingLot()
         self._no_feeds = trio.lowlevel.ParkingLot()
 
@@ -237,6 +245,8 @@ class Feeds:
         self, id: str, place: Place, cursor: str, wait: bool
     ) -> AsyncIterator[_Follower]:
         seen = await self._session.look(id)
+        if self._closed:  # nothing would bring it news
+            raise closed_error()
         if place.tag and not (
             seen and place.tag == _tag(seen.head) and place.position <= seen.head.size
         ):
@@ -287,8 +297,9 @@ class Feeds:
                     await self._nothing_due.park()
                 await self._refresh_due()
         finally:
+            self._closed = True
             for feed in self._feeds.values():
-                feed.tell(closed_error())
+                feed.close()
 
     async def _refresh_due(self) -> None:
         feeds = {id: self._feeds[id] for id in self._due if id in self._feeds}

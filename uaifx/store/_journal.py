@@ -160,8 +160,12 @@ class StoredJournal:
         session = self._session
         while seen := await session.look(self._id):
             rows = await session.entries(seen.head)
-            # A deletion between two pages would leave a part that looks like the whole.
-            if (after := await session.look(self._id)) and after.head.created == seen.head.created:
+            after = await session.look(self._id)
+            # A deletion between two pages would leave a part that looks like the whole. So would a
+            # writer that went on, and then left, between reading its row and asking if it lives.
+            if after is None or after.head.created != seen.head.created:
+                continue
+            if not seen.crashed or after.head.size == seen.head.size:
                 return rows, seen.running
         return [], False
 

@@ -150,7 +150,12 @@ class _Connection(Connection):
         )
         numbering.nextset()
         if numbering.rowcount:
-            last.result = work(self)
+            try:
+                last.result = work(self)
+            except Exception as error:
+                if not isinstance(error, psycopg.Error):  # which ends the connection
+                    self._run("ROLLBACK")
+                raise
         self._run("COMMIT")
         result: T = last.result
         last.work = last.result = None

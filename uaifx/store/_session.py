@@ -13,6 +13,7 @@ import attrs
 import trio
 
 from uaifx.effect import open_plain_nursery
+from uaifx.effect._nursery import require_trio
 
 from ._changes import Change, OfJournal, Renew, Sweep, Transaction
 from ._database import LEASE, Connection, Database, StoreError
@@ -73,6 +74,7 @@ class Session:
 
     async def change(self, change: Change[T]) -> T:
         """A cancellation ends only the waiting."""
+        require_trio()
         await trio.lowlevel.checkpoint_if_cancelled()
         self._retry_owed()
         value: T = (await self.submit(change).result()).value
@@ -84,6 +86,7 @@ class Session:
         self._no_holdings.unpark()
 
     async def flush_owed(self) -> None:
+        require_trio()
         self._retry_owed()
         if self._owed:
             await self._owed[-1][1].result()
@@ -120,6 +123,7 @@ class Session:
 
     async def look_at(self, ids: Sequence[str]) -> list[Sighting | None]:
         """Callers get their answers in the order in which those were read."""
+        require_trio()
         found = await self._heads.submit(ids).result()
         return [found.get(id) for id in ids]
 

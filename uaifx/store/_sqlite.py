@@ -46,6 +46,9 @@ _CAUSES = {
 # Closing any descriptor of a file drops all the locks that this process has on it.
 _creating = threading.Lock()
 
+# Each process id stays as it was in a forked child, where the locks that SQLite counts on are gone.
+_open_connections: dict[object, tuple[Path, int]] = {}
+
 
 class SQLite(Database):
     doubt = 0.0
@@ -98,13 +101,21 @@ class _Connection(Connection):
         self._path = path
         self.process = process
         self._presence: sqlite3.Connection | None = None
+        self._lock_file = self._lock_of(process)
+        if any(one == path and pid != os.getpid() for one, pid in [*_open_connections.values()]):
+            raise StoreError(
+                f"The store {path} was open when this process was forked, so SQLite would lose "
+                'what it writes here. Fork before opening it, or use the "spawn" start method.'
+            )
         with _creating:
             self._raw = _open(path, _BUSY_WAIT)
+        _open_connections[self] = path, os.getpid()
         try:
+            self._file = _identity(path)
             for setting in _SETTINGS:
                 self.execute(f"PRAGMA {setting}")
         except BaseException:
-            self._raw.close()
+            self.close()
             raise
 
     def execute(self, statement: str, parameters: Sequence[Value] = ()) -> None:
@@ -133,8 +144,14 @@ class _Connection(Connection):
         return {one for [one] in leased if one in processes and _is_locked(self._lock_of(one))}
 
     def join(self) -> None:
+        # SQLite would go on writing to a file that nobody can open again.
+        if _identity(self._path) != self._file:
+            raise StoreError(f"The store {self._path} was deleted, moved or replaced while open.")
         if self._presence is not None:
-            return
+            if _identity(self._lock_file):
+                return
+            self._presence.close()  # its file was cleaned away, so we look dead
+            self._presence = None
         # No one else is between making a file and locking it, as we are in a transaction.
         for path in self._path.parent.glob(
             f"{glob.escape(self._path.name)}-lock-{'[0-9a-f]' * 16}"
@@ -142,8 +159,8 @@ class _Connection(Connection):
             if not _is_locked(path):
                 with suppress(OSError):
                     path.unlink()
-        _create_private(path := self._lock_of(self.process))
-        presence = _open(path, _BUSY_WAIT)
+        _create_private(self._lock_file)
+        presence = _open(self._lock_file, _BUSY_WAIT)
         try:
             presence.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         except BaseException:
@@ -195,10 +212,11 @@ class _Connection(Connection):
 
     def close(self) -> None:
         self._raw.close()
+        del _open_connections[self]
         if self._presence is not None:
             self._presence.close()
             with suppress(OSError):
-                self._lock_of(self.process).unlink()
+                self._lock_file.unlink()
 
     def _lock_of(self, process: int) -> Path:
         return self._path.with_name(f"{self._path.name}-lock-{process:016x}")
@@ -212,6 +230,13 @@ def _create_private(path: Path) -> None:
     """SQLite gives its -wal and -shm files the mode of this one."""
     with _creating, suppress(FileExistsError):
         os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+
+
+def _identity(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _is_locked(path: Path) -> bool:

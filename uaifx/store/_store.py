@@ -13,6 +13,7 @@ import trio
 
 from uaifx._extras import require_extra
 from uaifx.effect import Env, Secret, Stream, open_plain_nursery
+from uaifx.effect._nursery import require_trio
 
 from ._budget import Line, StoredBudget
 from ._database import Database, checked_name, escaped
@@ -108,6 +109,7 @@ class Store:
             JournalBusy: Another run is writing. Nothing was stored.
             StaleAnswer: An answer is to no open question. Nothing was stored.
         """
+        require_trio()
         if self._runs.cancel_scope.cancel_called:
             raise closed_error()
         cursor: Any = await self._runs.start(_drain, run, env)
@@ -161,6 +163,7 @@ async def open_store(
     Raises:
         StoreError: The database cannot be opened, is not a store, or is of a newer uaifx.
     """
+    require_trio()
     if not timeout > 0:
         raise ValueError("timeout must be above 0.")
     database = await run_off_the_loop(lambda: _database_at(location, timeout))

@@ -18,6 +18,8 @@ from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 import attrs
 import trio
 
+from uaifx.effect._nursery import require_trio
+
 from ._database import Connection, Database, StoreError
 
 T = TypeVar("T")
@@ -105,6 +107,7 @@ class Worker:
             self._submit(lambda: work(self._connected()), succeed, fail)
 
     async def run(self, work: Callable[[Connection], T]) -> T:
+        require_trio()
         ticket: Ticket[T] = Ticket()
         self.start(work, ticket.succeed, ticket.fail)
         return await ticket.result()
@@ -151,8 +154,13 @@ class Worker:
         fail: Callable[[Exception], None],
     ) -> None:
         if self._thread is None:
-            self._thread = threading.Thread(target=self._serve, name="uaifx store", daemon=True)
-            self._thread.start()
+            thread = threading.Thread(target=self._serve, name="uaifx store", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError as error:
+                fail(self._error(str(error)))
+                return
+            self._thread = thread
         job = _Job(work, succeed, fail, time.monotonic() + self._timeout)
         self._jobs[job] = None
         self._queue.put(job)
