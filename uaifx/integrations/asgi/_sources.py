@@ -142,7 +142,7 @@ class Follower:
                 before = await self.journal.status() if self.is_retry else None
                 await self._start()
                 if before and not before.running and isinstance(to.writer, FrontEndWriter):
-                    to.writer.view.is_replay = await self.journal.status() == before
+                    to.writer.view.is_replay = (await self.journal.status()).cursor == before.cursor
                 return True
             status = await self.journal.status()
             if isinstance(to.writer, FrontEndWriter):
