@@ -272,6 +272,15 @@ trio.run(main)
         assert not budget.spent
 
 
+async def test_two_handles_on_one_stored_budget_count_once_and_the_lower_cap_holds(tmp_path):
+    async with open_store(tmp_path / "s.db") as store:
+        wide, narrow = store.budget("b", tokens=9000), store.budget("b", tokens=10)
+        env = ScriptedModel(used(7, 5)).env.with_policy(wide).with_policy(narrow)
+        outcomes = [(await agent(ask()).drain().run(env)).outcome for _ in range(2)]
+        await wide.refresh()
+    assert (outcomes, wide.tokens_used) == (["finished", "over_budget"], 12)
+
+
 async def test_seconds_bind_a_lone_request(autojump_clock):
     server, budget = ScriptedServer(lambda _: LONG), Budget(seconds=5)
 

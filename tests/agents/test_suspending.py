@@ -260,6 +260,7 @@ async def test_a_new_prompt_leaves_pending_calls_unanswered_and_can_be_sent():
     assert (prepared.patch_trace, "clerk_small" in repr(prepared.target)) == ((), False)
 
 
+@pytest.mark.real_server
 def test_a_second_process_resumes():
     saved = dump_history(trio.run(Bank(**EVERYTHING).run).history)
     command = [sys.executable, "-m", "tests.agents.bank"]
