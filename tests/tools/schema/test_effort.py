@@ -39,14 +39,38 @@ def test_with_unevaluated_properties_a_pattern_for_keys_must_be_simple():
         codec_from_schema(schema(BACKTRACKING[0]))
 
 
-def test_a_pattern_that_would_fill_the_memory_is_refused():
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "((a{1000}){1000}){1000}",
+        "(" * 18 + "ab" + "c)+" * 18,
+        "(" * 18 + "ab" + "c){1,}" * 18,
+        "(?x)((a{200}) {2 00}) {200}",
+        "((a{200})(?#){200})(?#){200}",
+        "((a{200}[[:alpha:](]){200}[[:alpha:](]){200}",
+        "(a{000000000000000000001000}){1000}",
+    ],
+)
+def test_a_pattern_that_would_fill_the_memory_is_refused(pattern):
     with pytest.raises(UnsupportedType, match="too large"):
-        codec_from_schema({"pattern": "((a{1000}){1000}){1000}"})
+        codec_from_schema({"pattern": pattern})
+
+
+def test_schemas_with_no_keyword_and_long_lists_of_required_names_are_bounded_too():
+    with pytest.raises(SchemaMismatch, match="too large to check"):
+        codec_from_schema({"allOf": [False] * 3000}).decode([*range(100_000)])
+    with pytest.raises(SchemaMismatch, match="missing"):
+        codec_from_schema({"required": [*map(str, range(9000))]}).decode({})
 
 
 @pytest.mark.parametrize(
     ("pattern", "good", "bad"),
-    [(r"^\p{L}+$", "Åse", "A1"), (r"^(?<year>\d{4})$", "2025", "25"), (r"^[^]$", "\n", "")],
+    [
+        (r"^\p{L}+$", "Åse", "A1"),
+        (r"^(?<year>\d{4})$", "2025", "25"),
+        (r"^[^]$", "\n", ""),
+        (r"(?x) ^\d{4} - [[:alpha:]]+ $", "2025-a", "25-a"),
+    ],
 )
 def test_patterns_may_be_written_as_in_javascript(pattern, good, bad):
     codec = codec_from_schema({"pattern": pattern})

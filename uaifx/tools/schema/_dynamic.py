@@ -61,11 +61,11 @@ class _PydanticValue(Anything):
     def encode(self, value: Any, walk: Walk, depth: int) -> Json:
         from pydantic_core import to_jsonable_python
 
-        from ._pydantic import encode_as_input
+        from ._pydantic_fields import input_json
 
         try:
             if AS_INPUT in walk.memo:
-                return encode_as_input(value, walk, depth)
+                return ANYTHING.encode(input_json(value, depth), walk, depth)
             plain = to_jsonable_python(value, by_alias=True)
         except ValueError as error:
             raise misfit(str(error)) from None

@@ -21,15 +21,19 @@ if TYPE_CHECKING:
 
 MAX_SECONDS = 1.0
 _MAX_PATTERN_SECONDS = 0.1
-_MAX_UNROLLED = 100_000
+_MAX_PATTERN_CHARS = 100_000
+_MAX_UNROLLED = 20_000
 _MAX_COLLISIONS = 100
 _MAX_REVISITS = 20_000
 
 _TOKEN = re.compile(
     r"\\u\{(?P<point>[0-9a-fA-F]{1,6})\}|\\.|\[\^\](?![^[]*\])|\[\^?\]?(?:\\.|[^]\\])*+\]"
-    r"|\{(?P<least>[0-9]{1,20})(?:,[0-9]*)?\}|.",
+    r"|\{(?P<least>[0-9]+)(?:,[0-9]*)?\}|.",
     re.DOTALL,
 )
+# Comments, spaces and nested classes, in which a bracket may not be what it seems to `_TOKEN`.
+_HIDES_STRUCTURE = re.compile(r"\(\?(?:#|[\w-]{0,20}[xV])|\[:\^?[\w &./=:-]{0,100}:\]")
+_COUNT = re.compile(r"\+|\{([0-9]*)(#?)")
 _AS_ECMASCRIPT = {"$": r"\Z", "[^]": r"[\s\S]"}
 
 
@@ -66,13 +70,13 @@ class Effort:
             ) from None
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=128)
 def compile_pattern(pattern: str) -> "regex.Pattern[str]":
     """A pattern as JSON Schema means it: `$` is the very end. Raises `ValueError` if invalid."""
     import regex
 
-    tokens = [*_TOKEN.finditer(pattern)] if len(pattern) <= _MAX_UNROLLED else None
-    if tokens is None or _unrolled_size(tokens) > _MAX_UNROLLED:
+    tokens = [*_TOKEN.finditer(pattern)] if len(pattern) <= _MAX_PATTERN_CHARS else None
+    if tokens is None or _unrolls_too_far(pattern, tokens):
         raise ValueError(f"the pattern {shorten(pattern, 60)} is too large")
     spelling = {} if re.match(r"\(\?[a-z]*m", pattern) else _AS_ECMASCRIPT
     try:
@@ -82,26 +86,40 @@ def compile_pattern(pattern: str) -> "regex.Pattern[str]":
                 if token["point"]
                 else spelling.get(token[0], token[0])
                 for token in tokens
-            )
+            ),
+            cache_pattern=False,
         )
     except (regex.error, RecursionError) as error:
         raise ValueError(f"the pattern {shorten(pattern, 60)} is invalid: {error}") from None
 
 
-def _unrolled_size(tokens: Iterable[re.Match[str]]) -> int:
-    """`regex` copies what `{n}` repeats, so three nested `{1000}` would fill the memory."""
-    groups, last = [0], 0
+def _unrolls_too_far(pattern: str, tokens: Iterable[re.Match[str]]) -> bool:
+    """`regex` copies what `{n}` and `+` repeat, so three nested `{1000}` would fill the memory."""
+    if _HIDES_STRUCTURE.search(pattern):
+        return _may_unroll_too_far(pattern)
+    groups, last, limit = [0], 0, len(pattern) + _MAX_UNROLLED
     for token in tokens:
-        if token["least"]:
-            groups[-1] += last * max(0, int(token["least"]) - 1)
+        if token["least"] or token[0] == "+":
+            copies = last * int(token["least"] or 1)
+            groups[-1], last = groups[-1] + copies, last + copies
         elif token[0] == "(":
             groups.append(0)
         else:
-            last = groups.pop() if token[0] == ")" and len(groups) > 1 else 1
+            last = groups.pop() if token[0] == ")" and len(groups) > 1 else 1 + len(token[0]) // 16
             groups[-1] += last
-        if groups[-1] > _MAX_UNROLLED:
+        if groups[-1] > limit:
             break
-    return sum(groups)
+    return sum(groups) > limit
+
+
+def _may_unroll_too_far(pattern: str) -> bool:
+    """As if each repetition held all the others."""
+    size = len(pattern)
+    for least, comment in _COUNT.findall("".join(pattern.split())):
+        size *= int(least or 1) + 1
+        if comment or size > 100 * _MAX_UNROLLED:
+            return True
+    return False
 
 
 class Collisions(dict[int, list[Hashable]]):

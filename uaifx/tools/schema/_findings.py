@@ -1,14 +1,14 @@
 """The errors of `jsonschema`, in our words and with the repair that each one allows."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 from jsonschema import ValidationError
 
 from uaifx.llm import Json, decode_json, encode_json
 
-from ._errors import Steps, one_of, shorten, show
+from ._errors import MAX_PROBLEMS, Steps, one_of, shorten, show
 from ._fields import ABSENT
 from ._scalars import boolean_in, choice_key, integer_in, number_in, readings
 
@@ -87,7 +87,8 @@ def _explain(error: Any) -> Iterator[Finding]:
         meant = [one for one in read if choice_key(one) in map(choice_key, options)]
         findings = [_wrong(one_of(options), value, (*meant, ABSENT)[0])._replace(is_choice=True)]
     elif keyword == "required":
-        findings = [Finding((name,), "missing or null") for name in rule if name not in value]
+        missing = islice((name for name in rule if name not in value), MAX_PROBLEMS + 1)
+        findings = [Finding((name,), "missing or null") for name in missing]
     elif keyword is None or keyword.startswith(("unevaluated", "depend")):
         findings = [Finding((), shorten(error.message, 300))]
     else:

@@ -43,12 +43,16 @@ def validator_class(dialect: Any) -> Any:
         "multipleOf": _holding("number", divides),  # 19.99 is a multiple of 0.01
         "pattern": _holding("string", _matches),
         "patternProperties": _pattern_properties,
+        "required": _holding("object", lambda names, value: all(name in value for name in names)),
         "uniqueItems": _holding("array", _all_differ),
     }
     for name in own.keys() & {"unevaluatedItems", "unevaluatedProperties"}:
         keywords[name] = _for_small_values(own[name], list if name.endswith("Items") else dict)
     extend: Any = jsonschema.validators.extend
-    return extend(dialect, {name: _timed(keyword) for name, keyword in keywords.items()})
+    cls = extend(dialect, {name: _timed(keyword) for name, keyword in keywords.items()})
+    # `true` and `false` are schemas too, and have no keyword.
+    cls.descend, cls.iter_errors = _timed(cls.descend), _timed(cls.iter_errors)
+    return cls
 
 
 def check_patterns(schemas: Iterable[JsonObject]) -> None:
@@ -70,10 +74,10 @@ def check_patterns(schemas: Iterable[JsonObject]) -> None:
             ) from None
 
 
-def _timed(keyword: Keyword) -> Keyword:
-    def check(validator: Any, rule: Json, value: Json, schema: JsonObject) -> Iterable[Any] | None:
+def _timed(step: Callable[..., object]) -> Callable[..., object]:
+    def check(*args: object, **kwargs: object) -> object:
         _current.effort.check()
-        return keyword(validator, rule, value, schema)
+        return step(*args, **kwargs)
 
     return check
 

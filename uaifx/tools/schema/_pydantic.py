@@ -3,26 +3,20 @@
 Pydantic is no dependency: this module is imported only once one of its types has turned up.
 """
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator
 from typing import Any, cast
 
 import pydantic
-from pydantic_core import ErrorDetails, to_jsonable_python
+from pydantic_core import ErrorDetails
 
 from uaifx.llm import Json, JsonObject, decode_json, encode_json
-from uaifx.llm._json import MAX_DEPTH
 
-from ._collections import is_array
 from ._dynamic import ANYTHING, AS_INPUT
 from ._effort import check_branching, has_branches
 from ._errors import (
     MAX_PROBLEMS,
     Misfit,
     Steps,
-    TooDeep,
     WrongKind,
     WrongTag,
     misfit,
@@ -30,7 +24,7 @@ from ._errors import (
     unsupported,
 )
 from ._node import Definitions, Node, Role, Walk
-from ._pydantic_fields import TrueSchema, input_paths, placed
+from ._pydantic_fields import TrueSchema, fields_json, input_json
 
 _CONTAINERS = ("list", "tuple", "set", "frozen_set", "dict", "model", "dataclass", "mapping")
 _WANTS_CONTAINER = frozenset([*(f"{kind}_type" for kind in _CONTAINERS), "model_attributes_type"])
@@ -114,9 +108,9 @@ class PydanticNode(Node):
         try:
             if AS_INPUT in walk.memo:
                 is_plain = isinstance(value, list | tuple)  # each model in it is checked by itself
-                return (ANYTHING.encode if is_plain else encode_as_input)(value, walk, depth)
+                return ANYTHING.encode(value if is_plain else input_json(value, depth), walk, depth)
             if self._role == "arguments":
-                return ANYTHING.encode(_fields_json(value, depth), walk, depth)
+                return ANYTHING.encode(fields_json(value, depth), walk, depth)
             if self._checks_output:
                 self._adapter.validate_python(value)
             plain = self._adapter.dump_python(value, mode="json", by_alias=True, warnings="error")
@@ -189,58 +183,6 @@ def _mend(holder: list[Json], error: ErrorDetails) -> bool:
             return False
         return True
     return False
-
-
-def _fields_json(value: Any, depth: int, *, reveal: bool = False) -> Any:
-    """What a handler gets, under the names that the model used, for rules and people to judge.
-
-    Pydantic's own dump is for output: it renames fields, and leaves some out.
-    """
-    if depth > MAX_DEPTH:
-        raise TooDeep
-    given = partial(_fields_json, depth=depth + 1, reveal=reveal)
-    if isinstance(value, pydantic.RootModel):
-        return given(value.root)
-    if hasattr(type(value), "__pydantic_fields__"):
-        tree = given(getattr(value, "model_extra", None) or {})
-        for name, path in input_paths(type(value)).items():
-            tree = placed(tree, path, given(getattr(value, name)))
-        return tree
-    if reveal and hasattr(value, "get_secret_value"):
-        return given(value.get_secret_value())
-    if dataclasses.is_dataclass(value):
-        return {
-            field.name: given(getattr(value, field.name)) for field in dataclasses.fields(value)
-        }
-    if isinstance(value, Mapping):
-        return {given(key): given(item) for key, item in value.items()}
-    if is_array(value):
-        items = [given(item) for item in value]
-        return sorted(items, key=encode_json) if isinstance(value, set | frozenset) else items
-    try:
-        return to_jsonable_python(value, fallback=str)
-    except UnicodeError:
-        return to_jsonable_python(value, bytes_mode="base64")
-
-
-def encode_as_input(value: Any, walk: Walk, depth: int) -> Json:
-    """JSON from which Pydantic makes `value` again. Where there is none, nothing is sent."""
-    fields = partial(_fields_json, depth=depth, reveal=True)
-    wanted = fields(value)
-    if not hasattr(type(value), "__pydantic_fields__"):
-        return ANYTHING.encode(wanted, walk, depth)
-    adapter = pydantic.TypeAdapter[Any](type(value))
-    dump = partial(adapter.dump_python, value, mode="json", by_alias=True, round_trip=True)
-    # Only the dump spells `Json` and `Base64Str` as they came.
-    for spell in (partial(fields, value), dump):
-        with suppress(ValueError, TypeError, AttributeError):
-            plain = ANYTHING.encode(spell(), walk, depth)
-            if fields(adapter.validate_json(encode_json(plain))) == wanted:
-                return plain
-    raise misfit(
-        f"this {type(value).__name__} would not arrive as it is, because validating it again "
-        "changes or refuses it. Give its input as a dict"
-    )
 
 
 def _in_any_order(value: Json) -> Json:

@@ -1,16 +1,21 @@
-"""What Pydantic's `Field` says: the names that a value comes under, and a parameter's default."""
+"""Pydantic's fields as input: the names that a value comes under, and a parameter's default."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 import pydantic
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import to_jsonable_python
 
-from uaifx.llm import JsonObject
+from uaifx.llm import JsonObject, encode_json
+from uaifx.llm._json import MAX_DEPTH
 
-from ._errors import unsupported
+from ._collections import is_array
+from ._errors import TooDeep, misfit, unsupported
 from ._fields import ABSENT, Field
 from ._node import Role
 
@@ -19,7 +24,7 @@ Path: TypeAlias = list[str | int]
 _ABOUT_THE_TYPE = ("title", "examples", "discriminator", "json_schema_extra")
 
 
-def input_paths(cls: Any) -> dict[str, Path]:
+def _input_paths(cls: Any) -> dict[str, Path]:
     """Where each field of a model or Pydantic dataclass stands in its input."""
     config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
     by_name = config.get("validate_by_name") or config.get("populate_by_name")
@@ -37,15 +42,67 @@ def _aliases(info: FieldInfo) -> list[Path]:
     return [c.path if isinstance(c, pydantic.AliasPath) else [c] for c in choices if c is not None]
 
 
-def placed(tree: Any, path: Path, value: object) -> Any:
+def fields_json(value: Any, depth: int, *, reveal: bool = False) -> Any:
+    """What a handler gets, under the names that the model used, for rules and people to judge.
+
+    Pydantic's own dump is for output: it renames fields, and leaves some out.
+    """
+    if depth > MAX_DEPTH:
+        raise TooDeep
+    given = partial(fields_json, depth=depth + 1, reveal=reveal)
+    if isinstance(value, pydantic.RootModel):
+        return given(value.root)
+    if hasattr(type(value), "__pydantic_fields__"):
+        tree = given(getattr(value, "model_extra", None) or {})
+        for name, path in _input_paths(type(value)).items():
+            tree = _placed(tree, path, given(getattr(value, name)))
+        return tree
+    if reveal and hasattr(value, "get_secret_value"):
+        return given(value.get_secret_value())
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: given(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
+    if isinstance(value, Mapping):
+        return {given(key): given(item) for key, item in value.items()}
+    if is_array(value):
+        items = [given(item) for item in value]
+        return sorted(items, key=encode_json) if isinstance(value, set | frozenset) else items
+    try:
+        return to_jsonable_python(value, fallback=str)
+    except UnicodeError:
+        return to_jsonable_python(value, bytes_mode="base64")
+
+
+def input_json(value: Any, depth: int) -> Any:
+    """JSON from which Pydantic makes `value` again. Where there is none, nothing is sent."""
+    fields = partial(fields_json, depth=depth, reveal=True)
+    wanted = fields(value)
+    if not hasattr(type(value), "__pydantic_fields__"):
+        return wanted
+    adapter = pydantic.TypeAdapter[Any](type(value))
+    dump = partial(adapter.dump_python, value, mode="json", by_alias=True, round_trip=True)
+    # Only the dump spells `Json` and `Base64Str` as they came.
+    for spell in (partial(fields, value), dump):
+        with suppress(ValueError, TypeError, AttributeError):
+            plain = spell()
+            if fields(adapter.validate_json(encode_json(plain))) == wanted:
+                return plain
+    raise misfit(
+        f"this {type(value).__name__} would not arrive as it is, because validating it again "
+        "changes or refuses it. Give its input as a dict"
+    )
+
+
+def _placed(tree: Any, path: Path, value: object) -> Any:
     """`tree`, with `value` at `path`."""
     if not path:
         return value
     step, *rest = path
     if isinstance(step, str):
-        return {**(tree or {}), step: placed((tree or {}).get(step), rest, value)}
+        return {**(tree or {}), step: _placed((tree or {}).get(step), rest, value)}
     items = _reaching(step, tree or [], lambda: None)
-    items[step] = placed(items[step], rest, value)
+    items[step] = _placed(items[step], rest, value)
     return items
 
 
@@ -69,7 +126,7 @@ class TrueSchema(GenerateJsonSchema):
 
     def _with_alias_paths(self, cls: type, schema: JsonObject) -> JsonObject:
         """Pydantic lists a field with an `AliasPath` by its name, and then ignores that name."""
-        for name, path in input_paths(cls).items() if self.mode == "validation" else ():
+        for name, path in _input_paths(cls).items() if self.mode == "validation" else ():
             if len(path) > 1 and name in schema.get("properties", ()):
                 if required := name in schema.get("required", ()):
                     schema["required"].remove(name)
