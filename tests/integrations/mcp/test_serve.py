@@ -14,6 +14,7 @@ import mcp
 
 from tests.integrations.mcp.servers.ours import make_env, toolkit
 from tests.integrations.mcp.support import SERVERS, hosted
+from tests.support.web import hosting
 from uaifx import Env, MissingRequirement, Tool, Toolkit
 from uaifx.integrations.mcp import McpError, asgi_app, serve_stdio
 
@@ -23,6 +24,10 @@ async def served(transport, errlog):
     if transport == "stdio":
         server = mcp.StdioServerParameters(command=sys.executable, args=[str(SERVERS / "ours.py")])
         yield mcp.stdio_client(server, errlog)
+    elif transport == "uvicorn":
+        app = await trio.to_thread.run_sync(asgi_app, toolkit, make_env())  # not bound to Trio
+        async with hosting(app, "asyncio") as http:
+            yield str(http.base_url.join("/mcp"))
     else:
         async with hosted(asgi_app(toolkit, make_env())) as url:
             yield url
@@ -31,7 +36,7 @@ async def served(transport, errlog):
 # The official client, unlike ours, leaves its event streams for Trio to close.
 @pytest.mark.filterwarnings("ignore:Async generator '(httpx2|httpcore2)[.]:ResourceWarning")
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
-@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize("transport", ["stdio", "http", "uvicorn"])
 async def test_a_session(transport, mode, tmp_path, caplog):
     with (tmp_path / "stderr").open("w") as errlog:
         async with served(transport, errlog) as server, mcp.Client(server, mode=mode) as client:

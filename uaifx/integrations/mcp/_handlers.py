@@ -10,6 +10,7 @@ from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
 from uaifx.effect import Env
+from uaifx.integrations.asgi._loops import on_this_loop, on_trio
 from uaifx.llm import Failure
 from uaifx.tools import LocalTool, Toolkit
 from uaifx.tools.schema import SchemaMismatch, codec_for
@@ -32,8 +33,10 @@ def server_for(
     async def call_tool(
         ctx: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        report = _ProgressSender(ctx)
-        result = await toolkit.call(env, params.name, params.arguments or {}, on_progress=report)
+        arguments, report = params.arguments or {}, on_this_loop(_ProgressSender(ctx).send)
+        result = await on_trio(
+            lambda: toolkit.call(env, params.name, arguments, on_progress=report)
+        )
         if isinstance(result, Failure) and params.name not in toolkit:
             raise MCPError(types.INVALID_PARAMS, result.reason)
         return to_mcp(result)
@@ -65,7 +68,7 @@ class _ProgressSender:
         self._session = ctx.session
         self._latest: float | None = None
 
-    async def __call__(self, event: object) -> None:
+    async def send(self, event: object) -> None:
         if not isinstance(event, McpProgress):
             event = McpProgress((self._latest or 0) + 1, message=_message(event))
         floor = -math.inf if self._latest is None else math.nextafter(self._latest, math.inf)

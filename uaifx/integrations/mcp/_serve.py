@@ -69,7 +69,7 @@ def asgi_app(
     path: str = "/mcp",
     allowed_hosts: Collection[str] = (),
 ) -> AsgiApp:
-    """A streamable HTTP endpoint, for an ASGI server that runs on Trio and sends lifespan events.
+    """A streamable HTTP endpoint, for an ASGI server on Trio or asyncio that sends lifespan events.
 
     It authenticates nobody, so it answers only this machine, and only under a loopback name.
     `allowed_hosts`, such as `["tools.example.com"]`, opens it to all who can reach those names.
