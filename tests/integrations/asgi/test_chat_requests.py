@@ -8,6 +8,7 @@ from tests.integrations.asgi.shop import open_shop
 from tests.support.runs import results, roles
 from tests.support.web import records
 from uaifx import Image, RateLimitError, tool_call
+from uaifx.llm import InvalidRequestError
 
 FRONT_ENDS = pytest.mark.parametrize("front_end", ["ai-sdk", "ag-ui"])
 REFUND = tool_call("1", "refund", {"order": 7})
@@ -113,7 +114,6 @@ async def test_bad_requests_are_refused_clearly_and_reach_no_model(tmp_path, fro
             (with_file("s3://bucket/private.png"), 400, "not a link"),
             (with_file("data:image/png;base64,!"), 400, "base64"),
             (with_file("data:video/mp4;base64,AAAA", "video/mp4"), 415, "must be an image"),
-            (with_file("data:image/svg+xml;base64,AAAA", "image/svg+xml"), 415, "PNG, JPEG"),
         ]:
             content = json.dumps(sent) if isinstance(sent, dict) else sent
             as_json = {"content-type": "application/json"}
@@ -128,6 +128,16 @@ async def test_bad_requests_are_refused_clearly_and_reach_no_model(tmp_path, fro
         assert "cG5n" in (await shop.http.get(f"/{front_end}/c1/messages")).text
     [picture] = shop.scripted.requests[0].messages[0].parts
     assert (type(picture), picture.data) == (Image, b"png")
+
+
+@FRONT_ENDS
+async def test_a_file_that_the_provider_refuses_spoils_no_later_request(tmp_path, front_end):
+    first = with_file("data:image/tiff;base64,AAAA", "image/tiff")
+    async with open_shop(tmp_path, InvalidRequestError("No TIFF."), "Hello.") as shop:
+        await shop.http.post(f"/{front_end}", json=first)
+        second = body(*first["messages"], message("user", "u2", "Hi"))
+        assert "Hello." in (await shop.http.post(f"/{front_end}", json=second)).text
+    assert [one.text for one in shop.scripted.requests[-1].messages] == ["Hi"]
 
 
 async def test_a_page_that_only_looks_does_not_retry_a_run(tmp_path):

@@ -11,6 +11,7 @@ from tests.support.runs import ask
 from tests.support.web import hosting, listening, records
 from uaifx import RateLimitError, ToolContext, Toolkit, agent, tool, tool_call
 from uaifx.integrations.asgi import RunResponse
+from uaifx.observe import all_metrics
 from uaifx.store import open_store
 from uaifx.testing import ScriptedModel
 
@@ -69,6 +70,18 @@ async def test_stop_cancels_the_run_in_the_store(tmp_path):
         response = RunResponse(run, scripted.env, journal=journal)
         response.stop()
         assert received(await call(response))[-1]["outcome"] == "cancelled"
+
+
+async def test_a_filter_that_would_hide_nothing_is_refused(tmp_path):
+    env = ScriptedModel("Hi.").env
+    async with open_store(tmp_path / "chats.db") as store:
+        journal = store.journal("7")
+        run = agent(ask(), journal=journal)
+        for edited in (run.filter(bool), run.map(str).tap(print).pipe(all_metrics)):
+            with pytest.raises(ValueError, match="show="):
+                RunResponse(edited, env, journal=journal)
+        response = RunResponse(run.pipe(all_metrics), env, journal=journal)
+        assert received(await call(response))[-1]["text"] == "Hi."
 
 
 async def test_a_follower_that_does_not_wait_ends_in_mid_run(tmp_path):

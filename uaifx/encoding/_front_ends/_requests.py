@@ -27,7 +27,6 @@ T = TypeVar("T")
 _MAX_ANSWER_BYTES = 256 * 2**10
 _MAX_NEW_MESSAGES = 200
 _INSTRUCTIONS = ("system", "developer")
-_PORTABLE_MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _NULL = msgspec.Raw(b"null")
 _Id = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 _Few = Annotated[list[T], msgspec.Meta(max_length=10_000)]
@@ -223,9 +222,8 @@ def _ag_ui_parts(message: _Message) -> _Parts:
 def _file(data: str | None, media_type: str, name: str | None) -> Image | Document:
     if data is None:  # a provider would fetch a link with the server's credentials
         raise Refusal(400, "Send a file's own bytes, in base64, and not a link to it.")
-    # A file that a provider refuses would stay in the journal, and fail every later request.
-    if not (media_type in _PORTABLE_MEDIA or media_type.startswith("text/")):
-        raise Refusal(415, "A file must be an image (PNG, JPEG, GIF or WebP), a PDF or text.")
+    if not media_type.startswith(("image/", "text/", "application/pdf")):
+        raise Refusal(415, "A file must be an image, a PDF or text.")
     try:
         content = base64.b64decode(data, validate=True)
     except ValueError:

@@ -71,8 +71,8 @@ class RunResponse(Response, Generic[S]):
     Args:
         run: Any stream.
         env: What to open it with.
-        journal: The journal that `run` was given. The client gets the journal's events, so
-            operators on `run`, such as `filter`, do not change what it sees.
+        journal: The journal that `run` was given. The client gets the journal's events, and
+            `map` or `filter` on `run` would not change them, so those raise `ValueError`.
         reply_to: What `read_chat` gave. It sets `journal` and `format`.
         format: Our records as server-sent events (`"sse"`) or JSON Lines (`"jsonl"`), or the
             protocol of a front end (`"ai-sdk"` or `"ag-ui"`).
@@ -116,6 +116,11 @@ class RunResponse(Response, Generic[S]):
         elif reply_to is not None and reply_to._sent.only_follows:
             self._source = Follower(reply_to.journal)
         elif journal is not None:
+            if run._is_edited:
+                raise ValueError(
+                    "The client gets the journal's events, so the run's map or filter would hide "
+                    "nothing. Leave it out, and choose what the client sees with show=."
+                )
             repeats = reply_to is not None and not (reply_to.messages or reply_to.answers)
             start = functools.partial(journal.store.start, run, env)
             self._source = Follower(journal, start=start, is_retry=repeats)
