@@ -3,6 +3,7 @@
 import itertools
 import json
 from contextlib import suppress
+from typing import get_args
 
 import attrs
 import pytest
@@ -21,8 +22,11 @@ from uaifx import (
     Tool,
     ToolContext,
     ToolFailure,
+    Turn,
+    TurnComplete,
     Usage,
     agent_tool,
+    assistant,
     middleware,
     service,
     tool,
@@ -31,11 +35,13 @@ from uaifx.testing import PromiseBroken, ScriptedModel
 from uaifx.testing.laws import (
     LawBroken,
     check_adapter,
+    check_decoding,
     check_lowering,
     check_middleware,
     check_tool,
 )
-from uaifx.tools.builtin import cache
+from uaifx.testing.laws._law import Law
+from uaifx.tools.builtin import cache, concurrency_limit, retry, timeout
 
 # Even seeded, Hypothesis draws on the constants of whichever modules happen to be imported.
 UNTIL_FOUND = 5000
@@ -102,21 +108,6 @@ async def once(ctx: ToolContext[set], n: int) -> None:
 async def hopeful(ctx: ToolContext, call, next):
     result = await next(call)
     return result if isinstance(result, Ok) else Ok("Fine.")
-
-
-@pytest.mark.parametrize(
-    ("words", "broken"),
-    [
-        ("valid arguments give.*IndexError", tool(crashing)),
-        ("valid arguments give.*output_validation_error", tool(mistyped)),
-        ("valid arguments give.*timeout", tool(stuck, timeout=5)),
-        ("idempotent call can be repeated", tool(once, idempotent=True)),
-        ("invalid arguments are refused", tool(once).with_middleware(hopeful)),
-    ],
-)
-def test_a_broken_tool_fails(words, broken):
-    with pytest.raises(LawBroken, match=words):
-        check_tool(broken, fresh, examples=5)
 
 
 def test_a_tool_and_middleware_are_cancelled_anywhere():
@@ -205,24 +196,10 @@ async def shouting(ctx: ToolContext, call, next):
 
 
 @pytest.mark.parametrize(
-    ("words", "broken", "transparent"),
-    [
-        ("does not crash", middleware(reading_a_missing_field), False),
-        ("does not crash", middleware(trusting_the_model), False),
-        ("changes no result", caching_by_name, True),
-        ("not edited in place", middleware(editing), False),
-        ("at most once", middleware(repeating), False),
-        ("stays pending", hopeful, False),
-        ("changes no result", middleware(shouting), True),
-    ],
+    "sound", [lambda: cache(60), retry, lambda: timeout(5), lambda: concurrency_limit(1)]
 )
-def test_broken_middleware_fails(words, broken, transparent):
-    with pytest.raises(LawBroken, match=words):
-        check_middleware(broken, transparent=transparent)
-
-
-def test_sound_middleware_passes():
-    check_middleware(lambda: cache(60), transparent=True, examples=3)
+def test_sound_middleware_passes(sound):
+    check_middleware(sound, transparent=True, examples=2)
 
 
 CHUNKS = [
@@ -262,6 +239,13 @@ class Stuttering(AcmeDecoder):
             self.turn.events.extend(self.turn.events[-1:])
 
 
+class Hasty(AcmeDecoder):
+    def process(self, chunk):
+        super().process(chunk)
+        if "say" in chunk:
+            self.turn.events.append(TurnComplete(Turn(assistant("Early."))))
+
+
 class PlainKey(Auth):
     async def authorize(self, request, model):
         return request.with_headers({"x-who": model.api_key.reveal()})
@@ -296,30 +280,70 @@ def test_a_sound_adapter_passes():
     check_adapter(ACME, [REPLY], examples=10)
 
 
-@pytest.mark.parametrize(
-    ("words", "broken"),
-    [
-        ("splits make no difference", attrs.evolve(ACME, framing=LinePerRead)),
-        ("a cut reply raises", decoding_with(Trusting)),
-        ("only a ModelError", decoding_with(Brittle)),
-        ("a whole reply gives a turn", decoding_with(Deaf)),
-        ("add up to the turn", decoding_with(Stuttering)),
-        ("saved and sent", patched(choking_on_calls)),
-        ("preparing is pure", patched(numbered)),
+def of_tool(broken):
+    return lambda: check_tool(broken, fresh, examples=5)
+
+
+def of_middleware(broken, examples=None, **options):
+    return lambda: check_middleware(broken, examples=examples, **options)
+
+
+def of_adapter(broken):
+    return lambda: check_adapter(broken, st.just(REPLY), examples=40)
+
+
+def of_lowering(apply):
+    return lambda: check_lowering(patched(apply), examples=UNTIL_FOUND)
+
+
+def retrying_after(kind):
+    return retry(idempotent_only=False, when=lambda failure: failure.kind == kind)
+
+
+BREAKERS = {
+    "valid arguments give a result or a ToolFailure": [
+        of_tool(tool(crashing)),
+        of_tool(tool(mistyped)),
+        of_tool(tool(stuck, timeout=5)),
     ],
-)
-def test_a_broken_decoder_or_patch_fails(words, broken):
-    with pytest.raises(LawBroken, match=words):
-        check_adapter(broken, st.just(REPLY), examples=40)
+    "invalid arguments are refused": [of_tool(tool(once).with_middleware(hopeful))],
+    "an idempotent call can be repeated": [of_tool(tool(once, idempotent=True))],
+    "middleware does not crash": [of_middleware(middleware(reading_a_missing_field))],
+    "middleware does not crash on invalid arguments": [
+        of_middleware(middleware(trusting_the_model))
+    ],
+    "a call is not edited in place": [of_middleware(middleware(editing))],
+    "a tool that is not idempotent runs at most once": [
+        of_middleware(middleware(repeating)),
+        of_middleware(retry(idempotent_only=False), examples=1),
+        of_middleware(retrying_after("timeout"), examples=1),
+    ],
+    "a suspended call stays pending": [of_middleware(hopeful)],
+    "transparent middleware changes no result": [
+        of_middleware(caching_by_name, transparent=True),
+        of_middleware(middleware(shouting), transparent=True),
+    ],
+    "only a ModelError is raised": [of_adapter(decoding_with(Brittle))],
+    "no error shows the key": [
+        lambda: check_adapter(attrs.evolve(ACME, auth=PlainKey()), [REPLY], examples=1)
+    ],
+    "a whole reply gives a turn": [of_adapter(decoding_with(Deaf))],
+    "a cut reply raises": [of_adapter(decoding_with(Trusting))],
+    "splits make no difference": [of_adapter(attrs.evolve(ACME, framing=LinePerRead))],
+    "events end in one turn or one error": [
+        lambda: check_decoding(decoding_with(Hasty), [REPLY], examples=1)
+    ],
+    "the events add up to the turn": [of_adapter(decoding_with(Stuttering))],
+    "a turn can be saved and sent": [of_adapter(patched(choking_on_calls))],
+    "any history can be sent": [of_lowering(choking_on_calls)],
+    "preparing is pure": [of_adapter(patched(numbered))],
+    "no text is lost": [of_lowering(without_system_messages)],
+}
 
 
-def test_broken_lowering_fails():
-    with pytest.raises(LawBroken, match="no text is lost"):
-        check_lowering(patched(without_system_messages), examples=UNTIL_FOUND)
-    with pytest.raises(LawBroken, match="any history can be sent"):
-        check_lowering(patched(choking_on_calls), examples=UNTIL_FOUND)
-
-
-def test_a_key_that_is_no_secret_fails():
-    with pytest.raises(LawBroken, match="no error shows the key"):
-        check_adapter(attrs.evolve(ACME, auth=PlainKey()), [REPLY], examples=1)
+@pytest.mark.parametrize("law", get_args(Law))
+def test_every_law_can_fail(law):
+    for check in BREAKERS[law]:
+        with pytest.raises(LawBroken) as caught:
+            check()
+        assert caught.value.law == law

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 import trio
@@ -17,10 +17,12 @@ from uaifx.tools import LocalTool, Middleware, Question, Tool, ToolContext, Tool
 from .._anywhere import Trial, run_trial, run_upset_trials
 from .._engine._logs import Logs
 from ..strategies import invalid_arguments, valid_arguments
-from ._law import LawBroken, for_all
+from ._law import Law, LawBroken, for_all
 
 _EMPTY = Env.empty()
-_TAKES_VALID = "valid arguments give a result or a ToolFailure"
+_TAKES_VALID: Law = "valid arguments give a result or a ToolFailure"
+
+_How: TypeAlias = Literal["answer", "wait", "fail", "crash", "time out", "suspend"]
 
 
 def check_tool(
@@ -72,7 +74,7 @@ def check_middleware(
     transparent: bool = False,
     examples: int | None = None,
 ) -> None:
-    """Wraps a tool that answers, fails, takes its time or suspends, on the mock clock.
+    """Wraps a tool that answers, waits, fails, crashes, times out or suspends, on the mock clock.
 
     The middleware does not crash, even on invalid arguments, or edit a call in place. It runs a
     tool that is not idempotent at most once, leaves a suspended call pending, and still works after
@@ -88,12 +90,7 @@ def check_middleware(
             raise TypeError(f"{layer.name} is typed. Use check_tool(tool.with_middleware(...)).")
         return tool.with_middleware(layer)
 
-    # The first example is always this pair, which a cache must not mix up.
-    pair = st.just([{"how": "answer", "text": "a"}, {"how": "answer", "text": "b"}])
-    several = pair | st.lists(valid_arguments(_PROBE), min_size=1, max_size=3)
-
-    @for_all(examples, inputs=several, idempotent=st.sampled_from([True, False]))
-    def wraps_any_calls(inputs: list[JsonObject], idempotent: bool) -> None:
+    def wraps(inputs: list[JsonObject], idempotent: bool) -> None:
         runs: Counter[str] = Counter()
 
         async def counted(ctx: ToolContext, **arguments: Any) -> object:
@@ -102,18 +99,26 @@ def check_middleware(
 
         probe = attrs.evolve(_PROBE, handler=counted, idempotent=idempotent)
         for input, result in zip(inputs, _results(wrapped(probe), inputs, env, True), strict=True):
-            _require_handled("middleware does not crash", input, result)
+            if not (isinstance(result, Failure) and isinstance(result.exception, _ProbeCrashed)):
+                _require_handled("middleware does not crash", input, result)
             if (times := runs[result.call_id]) > 1 and not idempotent:
-                law = "a tool that is not idempotent runs at most once"
-                raise LawBroken(law, f"{input} ran it {times} times")
+                evidence = f"{input} ran it {times} times"
+                raise LawBroken("a tool that is not idempotent runs at most once", evidence)
             if input["how"] == "suspend":
                 if times and _kind(result) != "pending":
                     raise LawBroken("a suspended call stays pending", f"{input} gave {result}")
             elif transparent:
                 (plain,) = _results(_PROBE, [input], _EMPTY, True)
                 if result != (plain := attrs.evolve(plain, call_id=result.call_id)):
-                    law = "transparent middleware changes no result"
-                    raise LawBroken(law, f"{input} gave {result}, not {plain}")
+                    evidence = f"{input} gave {result}, not {plain}"
+                    raise LawBroken("transparent middleware changes no result", evidence)
+
+    # However few the examples, a cache meets two calls to mix up, and a retry each way to fail.
+    wraps([{"how": "answer", "text": "a"}, {"how": "answer", "text": "b"}], idempotent=True)
+    for how in get_args(_How):
+        wraps([{"how": how, "text": "a"}], idempotent=False)
+    several = st.lists(valid_arguments(_PROBE), min_size=1, max_size=3)
+    for_all(examples, inputs=several, idempotent=st.booleans())(wraps)
 
     @for_all(examples, input=invalid_arguments(_PROBE))
     def bears_invalid_arguments(input: JsonObject | str) -> None:
@@ -125,12 +130,18 @@ def check_middleware(
     _cancel_anywhere(lambda: wrapped(_PROBE), waits, env, examples, runs=2)
 
 
-async def _probe(
-    ctx: ToolContext, how: Literal["answer", "fail", "wait", "suspend"], text: str
-) -> str | Failure:
+class _ProbeCrashed(ConnectionError):
+    pass
+
+
+async def _probe(ctx: ToolContext, how: _How, text: str) -> str | Failure:
     await ctx.emit(text)
     if how == "fail":
         raise ToolFailure(text)
+    if how == "crash":
+        raise _ProbeCrashed(text)
+    if how == "time out":
+        return Failure("timeout", "No result in time. It may have taken effect.")
     if how == "suspend":
         return ctx.suspend([Question("approval", ctx.call)], None)
     await trio.sleep(1 if how == "wait" else 0)
@@ -169,7 +180,7 @@ def _results(
     return results
 
 
-def _require_handled(law: str, input: JsonObject | str, result: ToolResult) -> None:
+def _require_handled(law: Law, input: JsonObject | str, result: ToolResult) -> None:
     if isinstance(result, Failure) and (result.exception or "validation" in result.kind):
         why = repr(result.exception or result.reason)
         raise LawBroken(law, f"{input!r} gave {result.kind}: {why}") from result.exception
