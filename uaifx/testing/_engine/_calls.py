@@ -64,6 +64,8 @@ class CallWatch(CallObserver):
         self._referee = referee
         self._cancellations: dict[Task, list[trio.Cancelled]] = defaultdict(list)
         """Those of ours that each task was woken with."""
+        self.begun: set[str] = set()
+        """The ids of the calls that have begun, in any run."""
         self.failed_assertions: list[AssertionError] = []
         """The executor would turn them into results, and the test would pass."""
 
@@ -93,6 +95,7 @@ class CallWatch(CallObserver):
         **keywords: Any,
     ) -> object:
         facts.began = True
+        self.begun.add(call.id)
         (CALLS.get() or RunCalls()).handled.append(call)
         if self._referee.due("call") or self._referee.by_chance(_FAILURE_RATE):
             raise InjectedFailure(f"The check made {tool.name} fail.")

@@ -1,6 +1,6 @@
 """Holds a run's history against what really happened."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from uaifx.llm import Failure, Message, StorageError, ToolResult, dump_history, load_history
@@ -30,7 +30,9 @@ def judge_history(
     history: Sequence[Message],
     facts: Mapping[tuple[int, str], Facts],
     askings: Sequence[Asking],
+    begun: Container[str],
 ) -> Findings:
+    """`begun` has the calls of all runs. Of two that resume one call, only one runs it."""
     finished = [asking.turn.message for asking in askings if asking.turn]
     halves = [asking.message.text for asking in askings if not asking.turn]
     for at, message in enumerate(history):
@@ -44,7 +46,9 @@ def judge_history(
         earlier = before[at].tool_results if at < len(before) else ()
         for result in message.tool_results:
             known = facts.get((count_turns(history[:at]), result.call_id), Facts())
-            if result not in earlier:
+            was_resumed = any(one.call_id == result.call_id for one in earlier)
+            ran_elsewhere = was_resumed and result.call_id in begun and not known.began
+            if result not in earlier and not ran_elsewhere:
                 yield from _judge_result(result, known)
     try:
         if load_history(dump_history(history)) != tuple(history):

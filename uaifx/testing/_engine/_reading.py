@@ -1,7 +1,7 @@
 """Reads one run as the plan says, and judges what a reader can see."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 import trio
@@ -31,12 +31,14 @@ class Reading:
         scheduler: Scheduler,
         askings: Askings,
         rehearsal: Rehearsal,
+        begun: Container[str],
         within: float,
     ) -> None:
         self._referee = referee
         self._scheduler = scheduler
         self._askings = askings
         self._rehearsal = rehearsal
+        self._begun = begun
         self._first_asking = len(askings.all)
         self._before: Sequence[Message] = ()
         self._seen: list[object] = []
@@ -100,7 +102,7 @@ class Reading:
         yield from self._judge_leftovers(askings)
         yield from self._judge_error(error, expected)
         yield from self._judge_ending(state, error, scope)
-        yield from judge_history(self._before, history, self.calls.facts, askings)
+        yield from judge_history(self._before, history, self.calls.facts, askings, self._begun)
         yield from judge_reruns(self._before, self.calls.facts, history)
         yield from self._judge_announcements(history)
         yield from self._judge_calls(askings)

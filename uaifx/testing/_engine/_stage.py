@@ -28,7 +28,9 @@ class Stage:
         scheduler.before_step = calls.before_step
 
     def reading(self, within: float) -> Reading:
-        return Reading(self._referee, self._scheduler, self._askings, self.rehearsal, within)
+        return Reading(
+            self._referee, self._scheduler, self._askings, self.rehearsal, self._calls.begun, within
+        )
 
     def perform(self, scenario: Callable[[trio.Nursery], Awaitable[None]]) -> None:
         """`scenario` gets a nursery for background tasks, which end with it."""

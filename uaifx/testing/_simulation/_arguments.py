@@ -3,36 +3,19 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from random import Random
-from typing import Any
 
-from jsonschema import Draft202012Validator, FormatChecker
-from jsonschema.validators import validator_for
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT202012
-
-from uaifx.llm import Json, JsonObject, decode_json, encode_json
+from uaifx.llm import Json, JsonObject
 
 from ._experience import Experience
 from ._hints import HEARD, Hint, Hints, notable_in
 from ._plan import Choices
+from ._schemas import SAMPLES, fits, solutions, target_of
 
 _ROUND_NUMBERS = (1, 1, 1, 2, 2, 3, 5, 10, 20, 30, 50, 60, 60, 80, 100, 150, 500, 1000, 0, -1)
 _ANY_NAMES = ("a", "b")
-_FORMATS = {
-    "date": ["2025-01-30", "2025-01-31"],
-    "date-time": ["2025-01-31T14:00:00Z", "2025-01-31T15:00:00Z"],
-    "time": ["14:00:00Z", "15:00:00Z"],
-    "duration": ["PT1H", "P1D"],
-    "email": ["a@example.com", "b@example.com"],
-    "ipv4": ["192.0.2.1", "192.0.2.2"],
-    "ipv6": ["2001:db8::1", "2001:db8::2"],
-    "uri": ["https://example.com/a", "https://example.com/b"],
-    "uuid": [f"00000000-0000-4000-8000-00000000000{n}" for n in (1, 2)],
-}
 _TAKE_SOLVING = frozenset(["allOf", "contains", "dependentRequired", "if", "minProperties", "not"])
 _MAX_DEPTH = 4
 _ATTEMPTS = 5
@@ -94,9 +77,9 @@ class Arguments:
             self._casts.clear()
         return self.fitting(schema, about)
 
-    def _fits(self, schema: JsonObject, value: Json) -> bool:
+    def _fits(self, schema: Json, value: Json) -> bool:
         try:
-            return fits(schema, self._hints.resolved(value))
+            return fits(schema, self._hints.resolved(value), self._root)
         except KeyError:
             return False
 
@@ -111,7 +94,7 @@ class Arguments:
         if schema is True:
             schema = {}
         if "$ref" in schema:
-            return self._value(self._target_of(schema["$ref"]), name, depth + 1)
+            return self._value(target_of(schema["$ref"], self._root), name, depth + 1)
         if "const" in schema:
             return schema["const"]
         if schema.get("enum"):
@@ -135,13 +118,6 @@ class Arguments:
                 return dice.random() < 0.5
         return None
 
-    def _target_of(self, reference: str) -> Json:
-        resolver = Registry().resolver_with_root(DRAFT202012.create_resource(self._root))
-        try:
-            return resolver.lookup(reference).contents
-        except Unresolvable:
-            raise Unsatisfiable from None
-
     def _object(self, schema: JsonObject, name: str, depth: int) -> JsonObject:
         required = schema.get("required", ())
         fields = dict.fromkeys(required, True) | schema.get("properties", {})
@@ -157,7 +133,7 @@ class Arguments:
     def _field(self, schema: Json, name: str, depth: int) -> Json:
         chance = 0.2 if depth > 1 else 0.8 if name in self._opened else 0.5
         repeats = name in self._last and self._dice.random() < chance
-        if not (repeats and self._fits_part(schema, self._last[name])):
+        if not (repeats and self._fits(schema, self._last[name])):
             self._last[name] = self._value(schema, name, depth)
         self._taken.append(self._last[name])
         return self._last[name]
@@ -190,15 +166,15 @@ class Arguments:
                 if hint not in own:
                     number = dice.choice([number, number, number * 0.6, number / 2, number + 1])
                 number = _rounded(number, schema.get("multipleOf"), is_whole)
-            if self._fits_part(schema, number):
+            if self._fits(schema, number):
                 return number
         return self._solved(schema)
 
     def _string(self, schema: JsonObject, name: str) -> Json:
         made_up = [text.ljust(schema.get("minLength", 0), "a") for text in _ANY_NAMES]
-        own = [Hint("any", _FORMATS.get(schema.get("format", ""), made_up), 1.5)]
+        own = [Hint("any", SAMPLES.get(schema.get("format", ""), made_up), 1.5)]
         for _ in range(_ATTEMPTS):
-            if self._fits_part(schema, text := self._one_of(self._hint_for(schema, name, own))):
+            if self._fits(schema, text := self._one_of(self._hint_for(schema, name, own))):
                 return text
         return self._solved(schema)
 
@@ -242,17 +218,10 @@ class Arguments:
         others = [value for value in values if value not in self._taken]
         return self._dice.choice(others if others and self._dice.random() < 0.7 else values)
 
-    def _fits_part(self, schema: Json, value: Json) -> bool:
-        return isinstance(schema, dict) and self._fits(self._standing_alone(schema), value)
-
     def _solved(self, schema: JsonObject) -> Json:
-        if not (found := _solutions(encode_json(self._standing_alone(schema)))):
+        if not (found := solutions(schema, self._root)):
             raise Unsatisfiable
         return self._dice.choice(found)
-
-    def _standing_alone(self, schema: JsonObject) -> JsonObject:
-        shared = ("$schema", "$defs", "definitions")
-        return {name: self._root[name] for name in shared if name in self._root} | schema
 
 
 def planned_value(choices: Choices, name: str, schema: JsonObject) -> Json:
@@ -266,10 +235,6 @@ def planned_value(choices: Choices, name: str, schema: JsonObject) -> Json:
 
     chosen = choices.choose(name, lambda dice, style: [fitting(dice)])
     return chosen[0] if chosen else fitting(Random(0))
-
-
-def fits(schema: JsonObject, value: Json) -> bool:
-    return _fits(encode_json(schema), encode_json(value))
 
 
 def _edges_of(schema: JsonObject, is_whole: bool) -> list[float]:
@@ -298,33 +263,3 @@ def _weight(hint: Hint, field: str, proven: list[Json]) -> float:
     else:
         is_proven = any(isinstance(value, str) and value in proven for value in hint.values)
     return hint.weight * (_RELATED if is_related else 1) * (_PROVEN if is_proven else 1)
-
-
-@functools.lru_cache(maxsize=4096)
-def _fits(schema: bytes, value: bytes) -> bool:
-    try:
-        return _validator(schema)(decode_json(value))
-    except Unresolvable:
-        return False
-
-
-@functools.lru_cache(maxsize=256)
-def _validator(schema: bytes) -> Callable[[Json], bool]:
-    rules = decode_json(schema)
-    kind: Any = validator_for(rules, Draft202012Validator)
-    is_valid: Callable[[Json], bool] = kind(
-        rules, registry=Registry(), format_checker=FormatChecker()
-    ).is_valid
-    return is_valid
-
-
-@functools.lru_cache(maxsize=256)
-def _solutions(schema: bytes) -> list[Json]:
-    """A few short values for a schema that takes solving."""
-    from ._hypothesis import values_for
-
-    try:
-        found = sorted(map(encode_json, values_for(decode_json(schema))), key=len)
-    except Unresolvable:
-        return []
-    return [decode_json(value) for value in found if _fits(schema, value)][:4]

@@ -33,6 +33,8 @@ class SimulatedCalls(CallWatch):
         self._explorer = explorer
         self._places: dict[str, str] = {}
         """By idempotency key, so a call keeps its place when a later run goes on with it."""
+        self._parents: dict[str, str] = {}
+        """The run or the call that each call is within."""
         self._begun: set[str] = set()
         self._effects: dict[str, RunCalls | None] = {}
         """The run in which each call that must not be repeated has begun, by its place."""
@@ -80,11 +82,14 @@ class SimulatedCalls(CallWatch):
             place = self._explorer.places.pop(ref.call.id, None)
             place = place or self._choices.numbered(f"{PLACE.get()}/{ref.call.name}")
             self._places[ref.key] = place
-            self._timeline.add_call(place, ref.call, within=PLACE.get())
-        return self._places[ref.key]
+            self._timeline.add_call(place, ref.call)
+        if (place := self._places[ref.key]) != PLACE.get():
+            self._parents[place] = PLACE.get()
+        return place
 
     def _begin(self, place: str, ref: CallRef, tool: LocalTool[Any], resumes: bool) -> None:
-        self._timeline.add(place, "begins again" if place in self._begun else "begins")
+        what = "begins again" if place in self._begun else "begins"
+        self._timeline.add(place, what, self._parents[place])
         self._begun.add(place)
         if tool.idempotent or resumes:
             return

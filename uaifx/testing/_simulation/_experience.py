@@ -63,17 +63,29 @@ class _Ways:
     times_seen: int = 0
 
 
+@attrs.define
+class _Record:
+    """Of one tool."""
+
+    least: int
+    most: int = 0
+    """The progress of the calls that succeeded and got furthest."""
+    inputs: list[JsonObject] = attrs.Factory(list)
+    """Some of theirs."""
+
+
 class Experience:
     def __init__(self) -> None:
         self._ways: dict[Offer, dict[Outcome, _Ways]] = defaultdict(dict)
-        self._furthest: dict[str, tuple[int, list[JsonObject]]] = {}
-        """By tool, the most progress of a call that succeeded, and some inputs that made it."""
+        self._records: dict[str, _Record] = {}
 
     def add(self, offer: Offer, opening: Opening, outcome: Outcome) -> None:
-        most, inputs = self._furthest.get(outcome.tool, (0, []))
-        if outcome.is_ok and outcome.progress >= most:
-            inputs = inputs[1 - _MOST_KEPT :] if outcome.progress == most else []
-            self._furthest[outcome.tool] = outcome.progress, [*inputs, opening[-1].input]
+        record = self._records.setdefault(outcome.tool, _Record(outcome.progress))
+        record.least = min(record.least, outcome.progress)
+        if outcome.is_ok and outcome.progress > record.most:
+            record.most, record.inputs = outcome.progress, []
+        if outcome.is_ok and outcome.progress == record.most:
+            record.inputs = [*record.inputs, opening[-1].input][-_MOST_KEPT:]
         known = self._ways[offer]
         is_full = outcome not in known and len(known) >= _KINDS_OF_A_TOOL * len(offer)
         if is_full or len(opening) > _MAX_OPENING:
@@ -87,12 +99,12 @@ class Experience:
 
     def has_got_far(self, tool: str) -> bool:
         """Whether a call of it has succeeded after some I/O."""
-        return self._furthest.get(tool, (0, []))[0] > 1 + _FOR_SUCCESS
+        return tool in self._records and self._records[tool].most > 1 + _FOR_SUCCESS
 
     def proven(self, field: str) -> list[Json]:
-        """Values of `field` that have got some tool furthest."""
-        inputs = (input for _, inputs in self._furthest.values() for input in inputs)
-        return [input[field] for input in inputs if field in input]
+        """Values of `field` that have got a tool further than others did."""
+        choosy = (record for record in self._records.values() if record.most > record.least)
+        return [input[field] for record in choosy for input in record.inputs if field in input]
 
     def opening(self, offer: Offer, dice: Random) -> Opening:
         """What lies deep and has seldom been seen is where there is most left to find."""

@@ -13,10 +13,11 @@ import attrs
 
 from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor, ToolResult
 
-from ._arguments import Arguments, Unsatisfiable, fits
+from ._arguments import Arguments, Unsatisfiable
 from ._experience import Experience, Offer, Outcome, Planned
 from ._hints import Hints
 from ._plan import Choices, Style
+from ._schemas import fits
 
 _MAX_TURNS = 12
 _MAX_CALLS = 16
@@ -57,6 +58,8 @@ class Explorer:
         self._experience = experience
         self.allowed: dict[str, dict[str, Sequence[Json]]] = {}
         self.offered: dict[str, ToolDescriptor] = {}
+        self.can_call: dict[str, bool] = {}
+        """Whether arguments were found, for each tool for which they were sought."""
         self.places: dict[str, str] = {}
         """That of each call, by its id."""
         self._agents: dict[str, _Agent] = {}
@@ -67,8 +70,10 @@ class Explorer:
     def next_calls(self, place: str, offered: Sequence[ToolDescriptor]) -> list[ToolCall]:
         """A turn that has no calls in the plan is skipped, so shrinking can drop an early one."""
         self.offered |= {tool.name: tool for tool in offered}
-        narrowed = [tool for tool in offered if tool.name in self.allowed] or offered
-        tools = {tool.name: tool for tool in narrowed}
+        allowed = [
+            _narrowed(one, self.allowed[one.name]) for one in offered if one.name in self.allowed
+        ]
+        tools = {tool.name: tool for tool in allowed or offered}
         agent = self._agents.setdefault(place, _Agent())
         calls: list[ToolCall] = []
         drawn: list[Planned] | None = None
@@ -108,7 +113,8 @@ class Explorer:
             input = self._hints.resolved(planned.input)
         except KeyError:
             return []
-        if input != planned.input and not fits(tools[planned.tool].parameters, input):
+        schema = tools[planned.tool].parameters
+        if input != planned.input and not fits(schema, input, schema):
             return []
         id = f"c{place.replace('/', '_')}"
         self.places[id] = place
@@ -175,13 +181,20 @@ class Explorer:
             used = {call.tool for call in (*repertoire.pool, *repertoire.promising)}
             weights = [self._weight(tool, name in used) for name, tool in tools.items()]
             (tool,) = dice.choices([*tools.values()], weights)
+            self.can_call.setdefault(tool.name, False)
             input = arguments.fitting(tool.parameters, tool.description)
-        narrowed = self.allowed.get(tool.name, {})
-        given = {name: dice.choice(values) for name, values in narrowed.items()}
-        return Planned(tool.name, (input if isinstance(input, dict) else {}) | given)
+        self.can_call[tool.name] = True
+        return Planned(tool.name, input)
 
     def _weight(self, tool: ToolDescriptor, is_used: bool) -> float:
         """More arguments take more attempts to get right, above all until they once were."""
         fields = min(4, len(tool.parameters.get("properties", ())))
         effort = fields if self._experience.has_got_far(tool.name) else fields**2
         return (1 + effort) / (3 if is_used else 1)
+
+
+def _narrowed(tool: ToolDescriptor, values: dict[str, Sequence[Json]]) -> ToolDescriptor:
+    schema, listed = tool.parameters, {name: {"enum": given} for name, given in values.items()}
+    fields = schema.get("properties", {}) | listed
+    required = [*dict.fromkeys([*schema.get("required", ()), *values])]
+    return attrs.evolve(tool, parameters=schema | {"properties": fields, "required": required})

@@ -5,13 +5,16 @@ one also looks into the scenario's own variables and services, for the keys of t
 constants in their code.
 """
 
+import dis
+import functools
 import itertools
 import math
 import re
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from types import FunctionType, MemberDescriptorType
+from contextlib import suppress
+from types import CodeType, FrameType, FunctionType, MemberDescriptorType
 from typing import NamedTuple
 
 from uaifx.llm import Failure, Json, Request, Text, ToolResult
@@ -181,7 +184,8 @@ def _held_in(variables: Mapping[str, object]) -> Iterator[tuple[str, Json]]:
             yield label, value
         elif id(value) not in seen:
             seen[id(value)] = value
-            queue += _parts_of(label.rstrip("="), value)
+            with suppress(Exception):  # a proxy or a mock may do anything when it is looked at
+                queue += _parts_of(label.rstrip("="), value)
 
 
 def _parts_of(name: str, value: object) -> list[tuple[str, object]]:
@@ -189,8 +193,8 @@ def _parts_of(name: str, value: object) -> list[tuple[str, object]]:
         return [(name, tool) for tool in value.values()]
     if isinstance(value, LocalTool):
         return [(name, value.handler), (name, value.inner)]
-    if isinstance(value, FunctionType):
-        return [*_named(_closure_of(value)), *_constants_of(value)]
+    if isinstance(value, FunctionType) and _is_users(value.__module__):
+        return [*_named(_closure_of(value)), *_constants_of(value.__code__)]
     if isinstance(value, dict):
         items = [*itertools.islice(value.items(), _MAX_VALUES)]
         return [
@@ -218,31 +222,35 @@ def _named(fields: Mapping[str, object]) -> list[tuple[str, object]]:
 
 def _closure_of(function: FunctionType) -> dict[str, object]:
     """Its variables from outside, which may be those of its module."""
-    if not _is_users(function.__module__):
-        return {}
     code, found = function.__code__, {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        try:
+        with suppress(ValueError):  # it is not yet assigned
             found[name] = cell.cell_contents
-        except ValueError:  # it is not yet assigned
-            continue
-    shared = function.__globals__
-    return found | {name: shared[name] for name in code.co_names if name in shared}
+    return found | _globals_of(code, function.__globals__)
 
 
-def _constants_of(function: FunctionType) -> list[tuple[str, object]]:
-    """Limits, codes and lists of names. A sentence is a message, and 0 and 1 are everywhere."""
-    if not _is_users(function.__module__):
-        return []
-    return [
-        ("code=" if _is_plain(constant) else function.__name__, constant)
-        for constant in function.__code__.co_consts
-        if constant not in (0, 1, -1) and not (isinstance(constant, str) and " " in constant)
-    ]
+def variables_of(frame: FrameType) -> dict[str, object]:
+    return {**frame.f_locals, **_globals_of(frame.f_code, frame.f_globals)}
+
+
+def _globals_of(code: CodeType, module: Mapping[str, object]) -> dict[str, object]:
+    return {name: module[name] for name in code.co_names if name in module}
+
+
+@functools.lru_cache(maxsize=1024)
+def _constants_of(code: CodeType) -> list[tuple[str, object]]:
+    """Its numbers, and the names that it compares something with. 0 and 1 are everywhere."""
+    found: list[tuple[str, object]] = []
+    for load, then in itertools.pairwise(dis.get_instructions(code)):
+        is_number = type(load.argval) in (int, float) and abs(load.argval) > 1
+        is_compared = then.opname in ("COMPARE_OP", "CONTAINS_OP") and load.argval not in (0, 1)
+        if load.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and (is_number or is_compared):
+            found.append(("code", load.argval))
+    return found
 
 
 def _attributes_of(value: object) -> dict[str, object]:
-    """None of the user's code is run to get them."""
+    """Its class's too, among them its methods. No property is evaluated."""
     if not _is_users(value.__class__.__module__):
         return {}
     found = dict(getattr(value, "__dict__", {}))

@@ -9,24 +9,27 @@ from trio.lowlevel import Task
 
 from uaifx.effect._nursery import leaves
 
+from .._engine._reading import MAX_RUN_AHEAD
 from .._engine._referee import Moment, Referee
 from .._engine._scheduler import PLACE, Hang, is_users
 from ._plan import Choices, Style
 from ._timeline import Line, Timeline
-from ._waits import ConnectionLost
+from ._waits import ConnectionLost, Waits
 
 _READER = {"stop": "is left by its reader", "stall": "is no longer read, and later cancelled"}
 _READER_LEAVES = 0.08
 """At an event, against a cancellation at a step of a call."""
+_STEPS_OF_A_FLOOD = 10 * MAX_RUN_AHEAD
 _MAX_MESSAGE_LINES = 12
 
 
 class Judge(Referee):
     tools_may_leave_tasks = True
 
-    def __init__(self, choices: Choices, timeline: Timeline) -> None:
+    def __init__(self, choices: Choices, timeline: Timeline, waits: Waits) -> None:
         self._choices = choices
         self._timeline = timeline
+        self._waits = waits
         self.invariants: list[tuple[Callable[[], object], Line]] = []
         self.kind: Hashable = None
         """What two findings share if they are the same bug."""
@@ -38,6 +41,8 @@ class Judge(Referee):
         upset: str | None = self._choices.choose(f"{name} cancel", _upset_of_reader)
         if upset in _READER:
             self._timeline.add(PLACE.get(), _READER[upset])
+        if upset == "stall":
+            self._waits.expect_busy(_STEPS_OF_A_FLOOD)
         return upset
 
     def report(self, promise: int | None, problem: str, cause: BaseException | None = None) -> None:

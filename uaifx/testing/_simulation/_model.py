@@ -14,6 +14,7 @@ from uaifx.llm import (
     ModelError,
     ModelTimeoutError,
     OverloadedError,
+    PartComplete,
     Price,
     RateLimitError,
     Request,
@@ -114,6 +115,7 @@ class SimulatedModel(BaseLanguageModel):
         if fault:
             self._undelivered[place] = asking.request, turn
             raise IncompleteError("The simulation cut the reply.")
+        relay.put([PartComplete(part, at) for at, part in enumerate(turn.message.parts)])
         self._askings.saw(asking, TurnComplete(turn))
         self._timeline.add(place, "model says", turn)
         return turn

@@ -92,6 +92,8 @@ class Choices:
         """False if no step need be asked about, which saves much time."""
         self.calm = False
         """While this is set, no trouble is drawn."""
+        self.error: Exception | None = None
+        """From drawing. It is no fault of the scenario's, which may also have caught it."""
         self.plan: Plan = {}
         """The choices that the run has made."""
 
@@ -111,7 +113,11 @@ class Choices:
     def choose(self, name: str, draw: Callable[[Random, Style], Any]) -> Any:
         """Anything false is the calm choice."""
         if self._given is None:
-            chosen = draw(self._dice, self._calm_style if self.calm else self._style)
+            try:
+                chosen = draw(self._dice, self._calm_style if self.calm else self._style)
+            except Exception as error:
+                self.error = error
+                raise
         else:
             chosen = self._given.get(name)
         if chosen:

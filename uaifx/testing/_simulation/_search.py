@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Collection, Iterator
 from contextlib import contextmanager
 from random import Random
 from types import TracebackType
-from typing import final
+from typing import TYPE_CHECKING, final
 
 import trio
 
@@ -21,6 +21,9 @@ from ._example import PATIENCE, Example
 from ._experience import Experience
 from ._plan import MISHAPS, Choices, Mishap, Plan, shrink
 from ._simulation import Scenario, Simulation
+
+if TYPE_CHECKING:
+    from ._hypothesis import Profile
 
 _FIRST_TO_RUN_TWICE = 5
 _THEN_EVERY = 50
@@ -104,9 +107,11 @@ def simulate(
         raise ValueError(f"without= takes a list of {', '.join(MISHAPS)}; not {without!r}.")
     if replay is not None and not isinstance(replay, dict):
         raise TypeError("replay= takes the dict that a failure has printed.")
-    search = _Search(scenario, without)
+    from ._hypothesis import Profile
+
+    search, profile = _Search(scenario, without), Profile(scenario, without, seed)
     with Logs(keep=False).listening(), _old_objects_set_aside():
-        failure = search.explore(examples, seed) if replay is None else search.replay(replay)
+        failure = search.explore(profile, examples) if replay is None else search.replay(replay)
     if failure is not None:
         raise failure
 
@@ -119,6 +124,7 @@ class _Search:
         self._tried = 0
         self._did_something = False
         self._offered: dict[str, ToolDescriptor] = {}
+        self._can_call: dict[str, bool] = {}
         self._allowed: dict[str, Collection[str]] = {}
 
     def replay(self, plan: Plan) -> ScenarioFailed | None:
@@ -126,10 +132,7 @@ class _Search:
         example = self._run(plan)
         return self._report(example) if example.judge.finding else None
 
-    def explore(self, examples: int | None, seed: int | None) -> ScenarioFailed | None:
-        from ._hypothesis import Profile
-
-        profile = Profile(self._scenario, self._without, seed)
+    def explore(self, profile: "Profile", examples: int | None) -> ScenarioFailed | None:
         for plan in profile.failures():
             self._tried += 1
             if (example := self._run(plan)).judge.finding:
@@ -153,10 +156,10 @@ class _Search:
         self._check_coverage()
         return None
 
-    def _run(self, source: Plan | int, patience: int = PATIENCE) -> Example:
+    def _run(self, source: Plan | int, patience: int | None = None) -> Example:
         # A run that follows a plan teaches nothing, or the search would depend on the database.
         experience = self._experience if isinstance(source, int) else Experience()
-        example = Example(Choices(source, self._without), experience, patience)
+        example = Example(Choices(source, self._without), experience, patience or PATIENCE)
 
         def begin(nursery: trio.Nursery) -> Awaitable[object]:
             running = self._scenario(Simulation(example, nursery))
@@ -168,6 +171,8 @@ class _Search:
         self._did_something |= bool(example.timeline.entries)
         self._offered |= example.explorer.offered
         self._allowed |= example.explorer.allowed
+        for name, can in example.explorer.can_call.items():
+            self._can_call[name] = can or self._can_call.get(name, False)
         return example
 
     def _unsteadiness(self, first: Example) -> ScenarioFailed | None:
@@ -186,7 +191,7 @@ class _Search:
 
     def _shrunk(self, failed: Example) -> Example:
         steps_left = _STEPS_FOR_SHRINKING
-        patience = _PATIENCE_IN_SHRINKING if failed.judge.kind is Hang.LIVELOCK else PATIENCE
+        patience = _PATIENCE_IN_SHRINKING if failed.judge.kind is Hang.LIVELOCK else None
 
         def still_fails(plan: Plan) -> Plan | None:
             nonlocal steps_left
@@ -209,6 +214,11 @@ class _Search:
     def _check_coverage(self) -> None:
         if not self._did_something:
             raise ValueError("The scenario checks nothing: it must `await sim.run(...)`.")
+        if untried := [name for name, can in self._can_call.items() if not can]:
+            raise ValueError(
+                f"No arguments were found that fit the schema of {untried[0]}, so it was never "
+                "called. List some with sim.allow."
+            )
         if not self._offered:
             return
         for name, arguments in self._allowed.items():
@@ -233,7 +243,8 @@ def _old_objects_set_aside() -> Iterator[None]:
 
 
 def _story(example: Example) -> list[str]:
-    return [*example.timeline.lines(most=None), str(example.judge.finding or "It passed.")]
+    ending = str(example.judge.finding or "It passed.").splitlines()
+    return [*example.timeline.lines(most=None), *ending]
 
 
 def _trimmed(error: Exception) -> Exception:

@@ -61,15 +61,14 @@ class Timeline:
         """How many entries tell of more than I/O, which an idle loop may do for ever."""
         self._closed = False
         self._calls: dict[str, ToolCall] = {}
-        self._parents: dict[str, str] = {}
 
     def add(self, place: str, what: str, detail: Any = None) -> None:
         if not self._closed:
             self.entries.append(Entry(trio.current_time(), place, what, detail))
             self.news += what not in _OF_IO
 
-    def add_call(self, place: str, call: ToolCall, within: str) -> None:
-        self._calls[place], self._parents[place] = call, within
+    def add_call(self, place: str, call: ToolCall) -> None:
+        self._calls[place] = call
 
     def close(self) -> None:
         """What happens while a failed scenario is unwound is of no interest."""
@@ -139,10 +138,10 @@ class Timeline:
             case "closes":
                 return str(detail)
             case "begins":
-                parent = self._parents[entry.place]
-                is_plain = names[parent] in ("run", "scenario")
-                within = "" if is_plain else f", within {names[parent]}"
+                within = "" if names[detail] in ("run", "scenario") else f", within {names[detail]}"
                 return f"begins {_signature(self._calls[entry.place])}{within}"
+            case "begins again":
+                return entry.what
             case "io":
                 seconds, site = detail
                 return f"waits {seconds:g} s in {site}" if seconds else f"awaits {site}"

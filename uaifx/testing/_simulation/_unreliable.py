@@ -49,7 +49,7 @@ def unreliable(stand_in: Any, io: Io, name: str | None = None) -> Any:
         {
             **members,
             "__class__": property(lambda proxy: kind),  # so that isinstance holds
-            "__dict__": property(lambda proxy: vars(stand_in)),
+            "__dict__": property(lambda proxy: stand_in.__dict__),
             "__hash__": lambda proxy: hash(stand_in),
             "__getattr__": member,
             "__setattr__": lambda proxy, attribute, value: setattr(stand_in, attribute, value),

@@ -38,6 +38,7 @@ class Waits:
         self._long: float | None = None
         self._waiting: dict[trio.CancelScope, int] = {}
         """The step at which each wait began, oldest first."""
+        self._busy_until = 0
         self._instant = (0.0, 0)
         """The time, and the step since which it has stood still with nothing new happening."""
         self.sites: dict[str, list[Line | str]] = {}
@@ -72,9 +73,13 @@ class Waits:
             self._timeline.add(PLACE.get(), "stops waiting early, since other tasks are busy")
         return None
 
+    def expect_busy(self, steps: int) -> None:
+        self._busy_until = self._scheduler.steps + steps
+
     def keep_moving(self, last_news: int) -> None:
         """A task that polls makes a long wait costly, and one that spins stops the mock clock."""
         steps, clock = self._scheduler.steps, self._scheduler.clock
+        last_news = max(last_news, self._busy_until)
         oldest = next(iter(self._waiting), None)
         if (
             oldest is not None

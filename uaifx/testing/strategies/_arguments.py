@@ -5,7 +5,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 from hypothesis_jsonschema import from_schema
-from referencing import Registry
+from referencing import Registry, Resource
 from referencing.jsonschema import DRAFT202012
 
 from uaifx.llm import Json, JsonObject
@@ -28,7 +28,7 @@ _MISFITS: tuple[Json, ...] = (None, "?", "", -1, 0.5, 10**30, True, [], [[]], {}
 
 def json_for(schema: JsonObject) -> st.SearchStrategy[Json]:
     """Values that fit a self-contained JSON Schema. A recursive one is followed a few levels."""
-    resolver = Registry().resolver_with_root(DRAFT202012.create_resource(schema))
+    resolver = Registry().resolver_with_root(Resource.from_contents(schema, DRAFT202012))
 
     def plain(part: Json, followed: tuple[str, ...]) -> Json:
         """hypothesis-jsonschema knows no recursion, and tuples only in their older spelling."""
