@@ -16,9 +16,10 @@ from ._schemas import SAMPLES, fits, solutions, target_of
 
 _ROUND_NUMBERS = (1, 1, 1, 2, 2, 3, 5, 10, 20, 30, 50, 60, 60, 80, 100, 150, 500, 1000, 0, -1)
 _ANY_NAMES = ("a", "b")
-_TAKE_SOLVING = frozenset(["allOf", "contains", "dependentRequired", "if", "minProperties", "not"])
 _MAX_DEPTH = 4
 _ATTEMPTS = 5
+_ATTEMPTS_IN_ALL = 20
+"""Rules such as `not` and `if` are met by trying again."""
 _RELATED = 5
 """How much likelier a hint is for a field whose name it shares."""
 _PROVEN = 8
@@ -52,12 +53,14 @@ class Arguments:
     def fitting(self, schema: JsonObject, about: str = "") -> Json:
         """`about` describes the tool. Raises `Unsatisfiable`."""
         self._root, self._about = schema, about
-        for _ in range(_ATTEMPTS):
+        for _ in range(_ATTEMPTS_IN_ALL):
             self._taken = []
             with suppress(Unsatisfiable):
                 if self._fits(schema, value := self._value(schema, "", 0)):
                     return value
-        return self._solved(schema)
+            self._last.clear()
+            self._casts.clear()
+        raise Unsatisfiable
 
     def varied(self, input: JsonObject, schema: JsonObject, about: str) -> Json:
         """`input` with another value for one field, or with the values of two exchanged."""
@@ -94,16 +97,19 @@ class Arguments:
         if schema is True:
             schema = {}
         if "$ref" in schema:
-            return self._value(target_of(schema["$ref"], self._root), name, depth + 1)
+            rest = _without(schema, "$ref")
+            return self._value(_both(rest, target_of(schema["$ref"], self._root)), name, depth + 1)
+        if members := schema.get("allOf"):
+            rest = _both(_without(schema, "allOf"), members[0])
+            return self._value(_both(rest, {"allOf": members[1:]}), name, depth + 1)
         if "const" in schema:
             return schema["const"]
         if schema.get("enum"):
             return self._another(schema["enum"])
-        if _TAKE_SOLVING & schema.keys():
-            return self._solved(schema)
         if members := schema.get("anyOf") or schema.get("oneOf"):
             ends = depth >= _MAX_DEPTH and {"type": "null"} in members
-            return None if ends else self._value(dice.choice(members), name, depth + 1)
+            chosen = _both(_without(schema, "anyOf", "oneOf"), dice.choice(members))
+            return None if ends else self._value(chosen, name, depth + 1)
         kind = schema.get("type", "object" if "properties" in schema else "string")
         match dice.choice(kind) if isinstance(kind, list) else kind:
             case "object":
@@ -219,7 +225,7 @@ class Arguments:
         return self._dice.choice(others if others and self._dice.random() < 0.7 else values)
 
     def _solved(self, schema: JsonObject) -> Json:
-        if not (found := solutions(schema, self._root)):
+        if not (found := solutions(schema)):
             raise Unsatisfiable
         return self._dice.choice(found)
 
@@ -235,6 +241,22 @@ def planned_value(choices: Choices, name: str, schema: JsonObject) -> Json:
 
     chosen = choices.choose(name, lambda dice, style: [fitting(dice)])
     return chosen[0] if chosen else fitting(Random(0))
+
+
+def _without(schema: JsonObject, *keywords: str) -> JsonObject:
+    return {keyword: rule for keyword, rule in schema.items() if keyword not in keywords}
+
+
+def _both(one: Json, other: Json) -> Json:
+    """Roughly the rules of both. What is made from them is checked against the real ones."""
+    if not isinstance(one, dict) or not isinstance(other, dict):
+        return other if one is True else one if other is True else False
+    merged = one | other
+    for keyword in one.keys() & other.keys() & {"required", "allOf"}:
+        merged[keyword] = [*one[keyword], *other[keyword]]
+    if "properties" in one and "properties" in other:
+        merged["properties"] = one["properties"] | other["properties"]
+    return merged
 
 
 def _edges_of(schema: JsonObject, is_whole: bool) -> list[float]:

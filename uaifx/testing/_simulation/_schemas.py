@@ -33,7 +33,10 @@ _PATTERNS = {
     "duration": r"P(T?\d+[YMWDHS])+",
     "uri": r"[a-z]+://\S+",
 }
-_SHARED = ("$schema", "$defs", "definitions")
+_OF_A_LEAF = (
+    *("type", "pattern", "format", "minLength", "maxLength", "multipleOf"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+)
 _MOST_SOLUTIONS = 4
 
 
@@ -42,9 +45,9 @@ def fits(part: Json, value: Json, root: JsonObject) -> bool:
     return _fits(encode_json(part), encode_json(value), encode_json(root))
 
 
-def solutions(part: JsonObject, root: JsonObject) -> list[Json]:
-    """A few short values for a schema that takes solving."""
-    return _solutions(encode_json(part), encode_json(root))
+def solutions(schema: JsonObject) -> list[Json]:
+    """A few short strings or numbers. To solve larger schemas this way can take minutes."""
+    return _solutions(encode_json({name: schema[name] for name in _OF_A_LEAF if name in schema}))
 
 
 def target_of(reference: str, root: JsonObject) -> Json:
@@ -78,12 +81,8 @@ def _matches(pattern: str, value: object) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _solutions(part: bytes, root: bytes) -> list[Json]:
+def _solutions(schema: bytes) -> list[Json]:
     from ._hypothesis import values_for
 
-    shared = {k: v for k, v in decode_json(root).items() if k in _SHARED}
-    try:
-        found = sorted(map(encode_json, values_for(shared | decode_json(part))), key=len)
-    except Unresolvable:
-        return []
-    return [decode_json(one) for one in found if _fits(part, one, root)][:_MOST_SOLUTIONS]
+    found = sorted(map(encode_json, values_for(decode_json(schema))), key=len)
+    return [decode_json(one) for one in found if _fits(schema, one, schema)][:_MOST_SOLUTIONS]
