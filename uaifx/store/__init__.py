@@ -1,4 +1,7 @@
-"""Saved conversations in SQLite or PostgreSQL, which stay true through a crash."""
+"""Saved conversations in SQLite or PostgreSQL, which stay true through a crash.
+
+Begin with [`open_store`][uaifx.store.open_store], and give `store.journal(id)` to `agent`.
+"""
 
 from uaifx.agents import JournalBusy
 
