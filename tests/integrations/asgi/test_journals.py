@@ -9,7 +9,7 @@ from tests.integrations.asgi.shop import open_shop
 from tests.integrations.asgi.test_response import KIT, call, quart_app, received
 from tests.support.runs import ask
 from tests.support.web import hosting, listening, records
-from uaifx import RateLimitError, ToolContext, Toolkit, agent, tool, tool_call
+from uaifx import RateLimitError, Request, ToolContext, Toolkit, agent, tool, tool_call
 from uaifx.integrations.asgi import RunResponse
 from uaifx.observe import all_metrics
 from uaifx.store import open_store
@@ -70,6 +70,16 @@ async def test_stop_cancels_the_run_in_the_store(tmp_path):
         response = RunResponse(run, scripted.env, journal=journal)
         response.stop()
         assert received(await call(response))[-1]["outcome"] == "cancelled"
+
+
+async def test_no_prompt_for_a_new_conversation_is_the_clients_mistake(tmp_path):
+    scripted = ScriptedModel()
+    async with open_store(tmp_path / "chats.db") as store:
+        journal = store.journal("7")
+        run = agent(Request(scripted.model), journal=journal)
+        async with hosting(RunResponse(run, scripted.env, journal=journal)) as http:
+            reply = await http.post("/")
+    assert (reply.status_code, "Send a message" in reply.text) == (409, True)
 
 
 async def test_a_filter_that_would_hide_nothing_is_refused(tmp_path):

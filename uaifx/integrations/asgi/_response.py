@@ -63,8 +63,8 @@ class RunResponse(Response, Generic[S]):
 
     With a journal, each record has a cursor: its SSE id, or its `cursor` in JSON Lines. A request
     with one in `Last-Event-ID` starts nothing and gets what came after it, or 204 if nothing has
-    and no run is writing. The status is 409 if another run is writing or an answer is stale, 400
-    for a wrong cursor, and 503 if the store fails.
+    and no run is writing. The status is 409 if another run is writing, an answer is stale or there
+    is nothing to go on with, 400 for a wrong cursor, and 503 if the store fails.
 
     A `HEAD` request gets 204 and starts nothing.
 

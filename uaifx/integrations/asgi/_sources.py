@@ -172,9 +172,14 @@ class Follower:
         start, self.start = self.start, None
         try:
             self.after = self.after if start is None else await start()
-        except (JournalBusy, ValueError):  # under way already, or there is nothing to go on with
+        except JournalBusy:
             if not self.is_retry:
                 raise
+        except ValueError as error:
+            if "nothing to go on with" not in str(error):
+                raise
+            if not self.is_retry:
+                raise Refusal(409, "There is nothing to go on with. Send a message.") from error
 
     async def _begin(self, to: Recipient) -> bytes:
         if not isinstance(to.writer, FrontEndWriter):
