@@ -355,3 +355,20 @@ def test_a_tool_may_hand_work_to_a_background_task():
         await sim.run(run_of(sim, later))
 
     passes(scenario, 10, without=only("delays"))
+
+
+def test_what_a_background_task_does_as_the_scenario_ends_is_not_judged():
+    async def scenario(sim):
+        alive = [True]
+        sim.always(lambda: alive)
+
+        async def heartbeat():
+            try:
+                await trio.sleep_forever()
+            finally:
+                alive.clear()
+
+        sim.nursery.start_soon(heartbeat)
+        await sim.run(run_of(sim))
+
+    passes(scenario, 2)

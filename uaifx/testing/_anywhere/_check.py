@@ -42,14 +42,45 @@ def check_cancel_anywhere(
     replay: tuple[int, str, int] | None = None,
     timeout: float = _REAL_SECONDS,
 ) -> Report:
-    """Upset a run at every moment in turn, and raise `PromiseBroken` unless all six promises hold.
+    """Upset a run at every moment in turn, and hold each trial to the promises 1 to 6.
 
-    `scenario` is an agent that needs only a model, or an `async def scenario(trial: Trial)`.
-    The model gives `replies`. Each seed shuffles the schedule, and odd ones add random faults.
-    `sample` caps the trials of each seed and each of `upsets`; `replay` runs just one trial.
+    It blocks. Each trial has a mock clock and a thread of its own, so make whatever is bound to a
+    thread, such as a SQLite connection, inside the scenario.
 
-    It blocks, and runs on Trio's mock clock, so sync tools and other threads raise `TypeError`.
-    A hang breaks promise 1, and so does a trial that takes `timeout` seconds of real time.
+    | Upset | What happens | At |
+    | --- | --- | --- |
+    | `cancel` | The run is cancelled | Each step of any task |
+    | `stop`, `raise`, `stall` | The reader breaks, raises, or stops reading | Each event |
+    | `fail` | The tool raises | Each call, in sub-agents too |
+    | `reset`, `cut`, `hang`, `429`, `401` | The reply fails | Each request |
+
+    These break the promise of the same number:
+
+    1. A task, async generator or response is left, the client no longer works, or the run hangs.
+    2. A call lacks exactly one result, or its result was announced before it was recorded or belies
+       what the handler did. Half a turn is kept, or the history cannot be saved.
+    3. The model or a tool runs 1,000 events ahead of a stalled reader.
+    4. A cut turn is taken for whole or its calls run, an error is swallowed, or a retry repeats
+       output with no `TurnReset`.
+    5. One error comes in a group, or is no `ModelError` and not in `raises=`. A tool or middleware
+       swallows or replaces `trio.Cancelled`. A key shows in an error, event, log or history.
+    6. A tool uses a service that it does not declare, or a context variable or global carries one.
+
+    Args:
+        scenario: An agent that needs only a model, or an `async def scenario(trial: Trial)`.
+        replies: What the model says. A retry gets the same reply again, and an upset run that asks
+            for more gets "Done.". Concurrent agents need a function of the request.
+        seeds: Each fixes the order of tasks and the `random` module. Odd ones add random faults,
+            failing tools and a slow reader.
+        upsets: The kinds to try.
+        sample: The most trials of each seed and kind.
+        replay: Runs only this trial, from an earlier failure.
+        timeout: The most real seconds of a trial. One that blocks for longer keeps its thread.
+
+    Raises:
+        PromiseBroken: With the stack of each task if the run hangs. An assertion of your own is
+            raised as it is, with a note on how to replay it.
+        TypeError: For a sync tool or another thread, which the mock clock would not wait for.
     """
     if isinstance(stream := scenario, Stream):
 

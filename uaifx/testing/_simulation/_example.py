@@ -58,6 +58,7 @@ class Example:
         async def main(nursery: trio.Nursery) -> None:
             await scenario(nursery)
             self.judge.check_invariants()
+            self.judge.invariants.clear()  # background tasks are now cut off, wherever they are
 
         self.stage.perform(main)
         if self.choices.error is not None:

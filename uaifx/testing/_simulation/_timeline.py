@@ -144,7 +144,7 @@ class Timeline:
                 return entry.what
             case "io":
                 seconds, site = detail
-                return f"waits {seconds:g} s in {site}" if seconds else f"awaits {site}"
+                return f"waits {seconds:g} s in {site}" if seconds else f"awaits I/O in {site}"
             case "io fails":
                 return f"gets ConnectionError in {detail}"
             case "goes on":
