@@ -22,6 +22,8 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
+extra_css: [tables.css]
+
 plugins:
   - search
   - mkdocstrings:
