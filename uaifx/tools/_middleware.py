@@ -116,7 +116,7 @@ class Middleware(Generic[Needs]):
 
         async def handle(ctx: ToolContext[R], call: ToolCall, next: Next) -> ToolResult:
             async def typed_next(arguments: Inner) -> ToolResult:
-                return await next(attrs.evolve(call, input=inner.encode(arguments)))
+                return await next(attrs.evolve(call, input=inner.encode_input(arguments)))
 
             return await handler(ctx, ctx._host.arguments, typed_next)
 

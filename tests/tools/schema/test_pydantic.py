@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable
 from datetime import date
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, Protocol, TypedDict
 
 import attrs
 import jsonschema
@@ -29,7 +29,8 @@ from uaifx.effect import Env
 from uaifx.encoding import value_json
 from uaifx.llm import OutputSchema
 from uaifx.testing import ScriptedModel
-from uaifx.tools import Card, Wallet, allow, deny
+from uaifx.tools import Card, Middleware, Question, ToolContext, Wallet, allow, deny
+from uaifx.tools.commands import Stdio, client, command, definition
 from uaifx.tools.schema import SchemaMismatch, UnsupportedType, codec_for, describe
 
 
@@ -465,3 +466,30 @@ def test_a_recursive_union_cannot_take_exponential_time():
     assert codec_for(Tagged).decode(nested(50, {"kind": "cat"}))
     with pytest.raises(SchemaMismatch, match="no discriminator"):
         codec_for(Sum).decode(nested(50, 1))
+
+
+async def test_a_model_arrives_whole_through_a_command_middleware_and_an_answer():
+    class Vault(Protocol):
+        @command()
+        def keep(self, entry: Renamed) -> None: ...
+
+    @Vault.keep.handler
+    async def keep(ctx: ToolContext, io: Stdio, entry: Renamed) -> None:
+        arrived.append(entry)
+
+    async def note(entry: Renamed) -> None:
+        arrived.append(entry)
+
+    async def pass_on(ctx: ToolContext, entry, next):
+        return await next(entry)
+
+    arrived, entry = [], Renamed(**RENAMED)
+    vault = definition("vault", Vault, version="1")
+    await client(vault, vault.implement(keep)).using(Env.empty()).keep(entry)
+    typed = Middleware.typed("same", parameters=Renamed, presented=Renamed, handler=pass_on)
+    kit = Toolkit.make(Tool.make("note", note, parameters=Renamed)).wrap(typed)
+    await kit.call(Env.empty(), "note", RENAMED)
+    codec = codec_for(Renamed)
+    question = Question("interaction", tool_call("1", "ask"), codec.schema)
+    arrived.append(codec.decode(question.answer(entry).value))
+    assert arrived == [entry] * 3

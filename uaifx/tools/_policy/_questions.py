@@ -63,7 +63,7 @@ class Question:
         if self.kind != "interaction":
             raise ValueError("An approval takes approve() or deny(), not answer().")
         try:
-            return self.checked(Answer(self.id, True, ANY_VALUE.encode(value)))
+            return self.checked(Answer(self.id, True, ANY_VALUE.encode_input(value)))
         except SchemaMismatch as mismatch:
             raise invalid_answer(self.call, mismatch) from None
 

@@ -176,7 +176,9 @@ class Call(Generic[A, E]):
         self, handles: Handles, on_progress: Callable[[object], Awaitable[object]] | None
     ) -> ToolResult:
         try:
-            input = cast(JsonObject, self._command.signature.arguments.encode(self._arguments))
+            input = cast(
+                JsonObject, self._command.signature.arguments.encode_input(self._arguments)
+            )
         except SchemaMismatch as mismatch:
             return Failure("input_validation_error", f"Invalid arguments: {mismatch}")
         return await self._toolkit.call(
