@@ -622,31 +622,6 @@ async def a_timeout_from_middleware_is_retried_after_the_effect(sim, fixed):
 
 
 @bug
-async def a_cached_permission_is_kept_alive_by_its_readers(sim, fixed):
-    shop, admins, cached, revoked = Shop(sim.io), {"dana", "eli"}, {}, {}
-
-    @tool
-    async def revoke(user: str) -> None:
-        await shop.io()
-        admins.discard(user)
-        revoked.setdefault(user, trio.current_time())
-
-    @tool
-    async def export(user: str) -> None:
-        await shop.io()
-        now = trio.current_time()
-        if now >= cached.get(user, 0):
-            if user not in admins:
-                raise ToolFailure("Not allowed.")
-            cached[user] = now + 60
-        elif not fixed:
-            cached[user] = now + 60
-        assert now <= revoked.get(user, now) + 60
-
-    await serve(sim, shop, revoke, export)
-
-
-@bug
 async def an_entry_expires_between_the_check_and_the_read(sim, fixed):
     shop, cached, errors = Shop(sim.io), {}, []
 

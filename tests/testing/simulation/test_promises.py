@@ -2,7 +2,6 @@
 whose tests go through every way to break them."""
 
 import json
-import math
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import attrs
@@ -10,6 +9,7 @@ import pytest
 import trio
 
 from tests.testing.simulation.scenarios import CALM, fails, only, run_of
+from tests.testing.test_cancel_anywhere import forward, hoarding
 from uaifx import (
     Failure,
     LanguageModel,
@@ -26,18 +26,13 @@ from uaifx import (
     tool,
 )
 from uaifx.agents import open_questions
-from uaifx.effect import open_plain_nursery, open_producer
+from uaifx.effect import open_producer
 
 
 @tool
 async def work(ctx: ToolContext) -> None:
     await ctx.emit("working")
     await trio.sleep(1)
-
-
-async def forward(run, emit):
-    async for event in run:
-        await emit(event)
 
 
 def rewired(sim, produce, state=lambda run: run.state):
@@ -92,17 +87,6 @@ def test_2_a_call_that_began_is_denied():
 
 
 def test_3_a_tool_is_not_slowed():
-    async def hoarding(run, emit):
-        send, receive = trio.open_memory_channel(math.inf)
-
-        async def pump():
-            with send:
-                await forward(run, send.send)
-
-        async with open_plain_nursery() as nursery:
-            nursery.start_soon(pump)
-            await forward(receive, emit)
-
     async def scenario(sim):
         await sim.run(rewired(sim, hoarding))
 

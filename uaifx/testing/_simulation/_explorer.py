@@ -76,7 +76,7 @@ class Explorer:
         tools = {tool.name: tool for tool in allowed or offered}
         agent = self._agents.setdefault(place, _Agent())
         calls: list[ToolCall] = []
-        drawn: list[Planned] | None = None
+        drawn: list[Planned] | None = None  # a turn is drawn whole, and planned call by call
 
         def draw(dice: Random, style: Style) -> Json:
             nonlocal drawn
@@ -89,7 +89,9 @@ class Explorer:
                 name = f"{place}/{agent.next_turn}{letter}"
                 if chosen := self._choices.choose(name, draw):
                     calls += self._call(name, Planned(*chosen), agent, tools)
-            agent.next_turn = _MAX_TURNS if drawn == [] and not calls else agent.next_turn + 1
+            agent.next_turn += 1
+            if drawn is not None and not calls:  # a replay would look at each later turn in vain
+                agent.next_turn = _MAX_TURNS
         return calls
 
     def learn(self, place: str, result: ToolResult, sites: Collection[Hashable]) -> None:
