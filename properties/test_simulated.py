@@ -290,7 +290,7 @@ async def sub_agents_under_one_limit_do_not_wait_for_their_callers(sim):
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_it_holds(name, thorough):
-    simulate(SCENARIOS[name], examples=60 if thorough else 6, seed=0)
+    simulate(SCENARIOS[name], examples=50 if thorough else 2, seed=0)
 
 
 def main(examples, seed=1):

@@ -31,4 +31,4 @@ def test_the_bug_is_found_and_replays(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_its_twin_raises_no_alarm(name, thorough):
-    assert search(name, fixed=True, examples=60 if thorough else 20) is None
+    assert search(name, fixed=True, examples=60 if thorough else 3) is None

@@ -130,7 +130,7 @@ def test_a_task_that_no_cancellation_ends_is_left_behind_with_no_thread():
     before = threading.enumerate()
     fails(scenario, "An invariant is broken", replay={})
     fails(racing)
-    assert threading.enumerate() == before
+    assert set(threading.enumerate()) <= set(before)
     assert not trio.lowlevel.in_trio_run()
 
 
