@@ -8,6 +8,7 @@ import attrs
 import trio
 from typing_extensions import TypeForm, TypeVar
 
+from uaifx._frozen import frozen
 from uaifx.effect import Env, Events, Policy, Requirements, Stream, open_producer
 from uaifx.llm import LanguageModel, Message, Request
 from uaifx.llm._language_model import Payer
@@ -128,7 +129,7 @@ def agent(
     return Stream(toolkit.requires | _NEEDS_MODEL, opener.open)
 
 
-@attrs.frozen
+@frozen
 class _Opener:
     task: Task
     answers: tuple[Answer, ...]

@@ -17,6 +17,7 @@ from typing import final
 import attrs
 from attrs.validators import ge, instance_of, optional
 
+from uaifx._frozen import frozen
 from uaifx.effect import Env, Policy, service
 from uaifx.llm import (
     ContextLengthError,
@@ -57,7 +58,7 @@ _LONGEST_SUMMARY = 4096
 
 
 @final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Compaction(Policy):
     """Lets runs outgrow the model's window: `env.with_policy(Compaction())`.
 
@@ -76,7 +77,7 @@ class Compaction(Policy):
     instructions: str = attrs.field(default=_INSTRUCTIONS, repr=False)
 
 
-@attrs.frozen
+@frozen
 class Plan:
     older: Sequence[Message]
     """What to summarise. It starts with the summary before, if there is one."""

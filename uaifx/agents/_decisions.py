@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.effect import Env
 from uaifx.llm import (
     Document,
@@ -78,7 +79,7 @@ def outcome_of_turn(turn: Turn) -> Outcome | None:
     return _CUT_SHORT.get(turn.finish, None if goes_on else "finished")
 
 
-@attrs.frozen
+@frozen
 class Verdict:
     """What a turn means for its run. `Verdict()` stands for the start of a run."""
 

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias, final
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import ErrorKind, Message, ModelEvent, Usage
 from uaifx.tools import Answer, Question, ToolEvent
 
@@ -11,7 +12,7 @@ from ._state import Outcome
 
 
 @final
-@attrs.frozen
+@frozen
 class MessageReceived:
     """A message from the run's `inbox` has joined the history. A journal tells of prompts too."""
 
@@ -19,7 +20,7 @@ class MessageReceived:
 
 
 @final
-@attrs.frozen
+@frozen
 class AnswerReceived:
     """The run has taken an answer. Its call starts once the reader asks for the next event."""
 
@@ -27,7 +28,7 @@ class AnswerReceived:
 
 
 @final
-@attrs.frozen
+@frozen
 class TurnRejected:
     """The last turn was no answer. `message` joined the history to tell the model why."""
 
@@ -35,7 +36,7 @@ class TurnRejected:
 
 
 @final
-@attrs.frozen
+@frozen
 class Compacted:
     """`message` joined the history. It is a summary, sent in place of the older messages."""
 
@@ -48,13 +49,13 @@ AgentEvent: TypeAlias = (
 
 
 @final
-@attrs.frozen
+@frozen
 class RunStarted:
     """The first event of each run in a journal."""
 
 
 @final
-@attrs.frozen
+@frozen
 class ToolStarted:
     """A call is stored as begun. A sub-agent's may come before the turn that made the call."""
 
@@ -63,7 +64,7 @@ class ToolStarted:
 
 
 @final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class RunEnded:
     """The last event of each run in a journal."""
 

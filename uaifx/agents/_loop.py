@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import Emit, Env
 from uaifx.effect._nursery import leaves
 from uaifx.llm import Message, OverBudgetError, Request, TurnComplete, user
@@ -30,7 +31,7 @@ from ._state import AgentState
 _MAX_MESSAGES_PER_TURN = 100
 
 
-@attrs.frozen
+@frozen
 class Task:
     """The arguments of `agent` that hold for the whole run."""
 

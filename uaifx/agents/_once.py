@@ -4,9 +4,9 @@ import weakref
 from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
 from contextlib import asynccontextmanager
 
-import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import Env
 from uaifx.effect._effect import Attempts
 from uaifx.llm import Message, encode_json
@@ -24,7 +24,7 @@ _SPENT_UNDER_RETRY: "weakref.WeakKeyDictionary[Attempts, dict[Hashable, SpentAns
 )
 
 
-@attrs.frozen
+@frozen
 class EarlierRun:
     number: int
     """That of its attempt."""

@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import (
     Document,
     Image,
@@ -139,7 +140,7 @@ def _has_file(message: Message) -> bool:
     return any(isinstance(part, Image | Document) for part in message.parts)
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class WriteAhead(CallObserver):
     """Stores each move of a batch's calls, and the start of every call inside them."""
 

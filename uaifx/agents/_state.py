@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeAlias, final
 import attrs
 from typing_extensions import TypeVar
 
+from uaifx._frozen import frozen
 from uaifx.llm import Json, Message, ToolResult, Turn, Usage
 from uaifx.llm._turn import bill_of
 from uaifx.llm._usage import Tally
@@ -31,7 +32,7 @@ _ON_ERROR = "_uaifx_state"
 
 
 @final
-@attrs.frozen
+@frozen
 class Signal:
     """A call of a signal tool. `value` is its decoded arguments."""
 

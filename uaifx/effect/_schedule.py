@@ -9,9 +9,11 @@ from typing import final
 import attrs
 from attrs.validators import ge, le, optional
 
+from uaifx._frozen import frozen
+
 
 @final
-@attrs.frozen
+@frozen
 class Schedule:
     """A reusable sequence of delays in seconds: `Schedule.exponential(0.5).jittered().take(3)`."""
 

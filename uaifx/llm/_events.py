@@ -2,7 +2,7 @@
 
 from typing import TypeAlias, final
 
-import attrs
+from uaifx._frozen import frozen
 
 from ._errors import ErrorKind
 from ._parts import Part
@@ -10,7 +10,7 @@ from ._turn import Turn
 
 
 @final
-@attrs.frozen
+@frozen
 class TextDelta:
     """The next piece of the answer's text."""
 
@@ -19,7 +19,7 @@ class TextDelta:
 
 
 @final
-@attrs.frozen
+@frozen
 class ReasoningDelta:
     """The next piece of the model's thinking, where the provider shows it."""
 
@@ -28,7 +28,7 @@ class ReasoningDelta:
 
 
 @final
-@attrs.frozen
+@frozen
 class ToolCallDelta:
     """A piece of a call's JSON arguments. For display: run only the calls of a finished turn."""
 
@@ -39,7 +39,7 @@ class ToolCallDelta:
 
 
 @final
-@attrs.frozen
+@frozen
 class PartComplete:
     """A part in its final form. It replaces the deltas with the same `index`."""
 
@@ -48,7 +48,7 @@ class PartComplete:
 
 
 @final
-@attrs.frozen
+@frozen
 class TurnComplete:
     """The last event of a turn that succeeded."""
 
@@ -56,7 +56,7 @@ class TurnComplete:
 
 
 @final
-@attrs.frozen
+@frozen
 class TurnReset:
     """The turn failed and starts again: discard its events so far.
 

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterable, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.effect import Emit, Env, Events, Policy, Requirements, Stream, open_producer, service
 
 from ._conversation import Conversation
@@ -52,7 +51,7 @@ class BaseLanguageModel(ABC):
         return await Relay().ask(self.stream(request))
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Payer(Policy):
     """Marks the environment of a run's tools, so that the turns they ask for count as the run's."""
 

@@ -6,6 +6,8 @@ from typing import Literal, TypeAlias, final
 
 import attrs
 
+from uaifx._frozen import frozen
+
 from ._json import Json, JsonObject
 from ._memo import Memoizing
 from ._parts import (
@@ -40,7 +42,7 @@ def _as_parts(parts: Iterable[Part | str]) -> tuple[Part, ...]:
 
 
 @final
-@attrs.frozen
+@frozen
 class Message(Memoizing):
     """One entry of a history. Treat the JSON inside its parts as immutable too."""
 

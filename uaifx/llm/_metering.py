@@ -16,6 +16,8 @@ from typing import Protocol, TypeAlias
 
 import attrs
 
+from uaifx._frozen import frozen
+
 from ._errors import ModelError
 from ._estimate import BYTES_PER_TOKEN, estimate_tokens
 from ._events import ModelEvent, ReasoningDelta, TextDelta, ToolCallDelta, TurnComplete
@@ -34,7 +36,7 @@ class Allowance(Protocol):
         ...
 
 
-@attrs.frozen
+@frozen
 class Metering:
     """What a request carries: its allowances, outermost first, and who counts for them now."""
 

@@ -5,6 +5,7 @@ from typing import final
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.effect import Secret
 
 from ._json import JsonObject
@@ -20,7 +21,7 @@ def names_credential(name: str) -> bool:
 
 
 @final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Limits:
     """A model's sizes in tokens. None means that one is not known."""
 
@@ -33,7 +34,7 @@ class Limits:
 
 
 @final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Capabilities:
     """Turn off what a model lacks, and a request that uses it fails before it is sent."""
 
@@ -45,7 +46,7 @@ class Capabilities:
 
 
 @final
-@attrs.frozen
+@frozen
 class Model:
     """A model and the way to reach it. Made by `model("provider:id")` or `adapter.model(id)`.
 

@@ -7,11 +7,13 @@ from typing import Literal, Self, TypeAlias, final
 
 import attrs
 
+from uaifx._frozen import frozen
+
 from ._json import Json, JsonObject
 
 
 @final
-@attrs.frozen
+@frozen
 class Origin:
     """Who produced a part, with the opaque `data` (signatures, ids) that they want back.
 
@@ -25,7 +27,7 @@ class Origin:
 
 
 @final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Citation:
     """A source for a `Text` part. `start` and `end` index its characters, where known."""
 
@@ -41,7 +43,7 @@ def _as_citations(citations: Iterable[Citation]) -> tuple[Citation, ...]:
 
 
 @final
-@attrs.frozen
+@frozen
 class Text:
     """Plain text, with the sources that the model cited for it."""
 
@@ -50,7 +52,7 @@ class Text:
     origin: Origin | None = attrs.field(default=None, kw_only=True)
 
 
-@attrs.frozen
+@frozen
 class _Media:
     data: bytes | None = attrs.field(
         default=None, repr=lambda data: "None" if data is None else f"<{len(data)} bytes>"
@@ -79,19 +81,19 @@ class _Media:
 
 
 @final
-@attrs.frozen
+@frozen
 class Image(_Media):
     """`Image(data, "image/png")`, `Image(url=...)` or `Image.from_path(...)`."""
 
 
 @final
-@attrs.frozen
+@frozen
 class Document(_Media):
     """`Document(data, "application/pdf")`, `Document(url=...)` or `Document.from_path(...)`."""
 
 
 @final
-@attrs.frozen
+@frozen
 class Reasoning:
     """The model's thinking. `text` is empty where the provider keeps it encrypted."""
 
@@ -99,7 +101,7 @@ class Reasoning:
     origin: Origin | None = attrs.field(default=None, kw_only=True)
 
 
-@attrs.frozen
+@frozen
 class ToolCall:
     """A call for us to run.
 
@@ -118,7 +120,7 @@ class ToolCall:
 
 
 @final
-@attrs.frozen
+@frozen
 class HostedToolCall:
     """A call that the provider ran itself, such as a web search."""
 
@@ -129,7 +131,7 @@ class HostedToolCall:
 
 
 @final
-@attrs.frozen
+@frozen
 class HostedToolResult:
     """What a `HostedToolCall` gave, in the provider's own shape."""
 
@@ -139,7 +141,7 @@ class HostedToolResult:
 
 
 @final
-@attrs.frozen
+@frozen
 class CacheHint:
     """Asks the provider to cache the prompt up to here. Only a hint: some cache by themselves."""
 
@@ -165,7 +167,7 @@ def _as_files(files: Iterable[Image | Document]) -> tuple[Image | Document, ...]
 
 
 @final
-@attrs.frozen
+@frozen
 class Ok:
     """A tool's result. `value` is its JSON form, as the model sees it."""
 
@@ -181,7 +183,7 @@ class Ok:
 
 
 @final
-@attrs.frozen
+@frozen
 class Failure:
     """Why a call has no result. The model reads `reason`; `exception` is never sent or saved."""
 

@@ -5,6 +5,8 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict, Unpack, final
 
 import attrs
 
+from uaifx._frozen import frozen
+
 from ._json import JsonObject
 from ._memo import Memoizing
 from ._messages import Message, user
@@ -12,7 +14,7 @@ from ._model import Model
 from ._parts import CacheHint, Text
 
 
-@attrs.frozen
+@frozen
 class ToolDescriptor(Memoizing):
     """A tool as the model sees it. With a `provider`, that provider runs it, given `config`."""
 
@@ -33,7 +35,7 @@ class DescribesTools(Protocol):
 
 
 @final
-@attrs.frozen
+@frozen
 class ForceTool:
     """The `tool_choice` that makes the model call one tool."""
 
@@ -45,7 +47,7 @@ Effort: TypeAlias = Literal["none", "minimal", "low", "medium", "high", "xhigh",
 
 
 @final
-@attrs.frozen
+@frozen
 class OutputSchema:
     """Holds the answer's text to a JSON Schema, in the provider's native mode."""
 
@@ -122,7 +124,7 @@ def _optional(kinds: type | tuple[type, ...], wanted: str) -> Any:
 
 
 @final
-@attrs.frozen(init=False)
+@frozen(init=False)
 class Request:
     """What to ask of which model. A setting that is left out has the provider's default.
 

@@ -4,6 +4,8 @@ from typing import Literal, TypeAlias, final
 
 import attrs
 
+from uaifx._frozen import frozen
+
 from ._messages import Message
 from ._parts import Citation, HostedToolCall, Reasoning, Text, ToolCall
 from ._usage import Bill, Price, Usage
@@ -12,7 +14,7 @@ Finish: TypeAlias = Literal["stop", "tool_calls", "length", "content_filter", "p
 
 
 @final
-@attrs.frozen
+@frozen
 class Turn:
     """A model's whole answer. Append `message` to the history to go on."""
 

@@ -5,6 +5,8 @@ from typing import Any, final
 
 import attrs
 
+from uaifx._frozen import frozen
+
 # Our names for providers, where the list has another. A server of your own is never in it.
 _LISTED_AS = {
     "anthropic": "anthropic",
@@ -24,7 +26,7 @@ _LISTED_AS = {
 }
 
 
-@attrs.frozen
+@frozen
 class Usage:
     """Token counts; None where the provider did not say. They add up with `+`.
 
@@ -57,7 +59,7 @@ def _check_rate(_price: object, field: "attrs.Attribute[Any]", rate: float | Non
 
 
 @final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Price:
     """US dollars for a million tokens, as in `model(name, price=Price(input=3, output=15))`.
 
@@ -72,7 +74,7 @@ class Price:
     cache_write_1h: float | None = attrs.field(default=None, validator=_check_rate)
 
 
-@attrs.frozen
+@frozen
 class Bill:
     """What one request used, with all that pricing it takes."""
 

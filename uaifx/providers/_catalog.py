@@ -6,6 +6,7 @@ from types import MappingProxyType
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import UnsupportedError
 from uaifx.wire import Adapter, Auth
 
@@ -25,7 +26,7 @@ _ADAPTERS = MappingProxyType(
 )
 
 
-@attrs.frozen
+@frozen
 class _Preset:
     base_url: str | Callable[[], str] | None
     auth: Auth

@@ -3,8 +3,7 @@
 import functools
 import re
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.llm import ForceTool, JsonObject, Request, UnsupportedError
 
 from ._content import without_none
@@ -21,7 +20,7 @@ _BUDGETS = {
 }
 
 
-@attrs.frozen
+@frozen
 class Claude:
     """A later version is taken to behave like the latest known one."""
 

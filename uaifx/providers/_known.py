@@ -10,6 +10,7 @@ from typing import Any
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import Capabilities, Limits, Model
 from uaifx.wire import Adapter
 
@@ -87,7 +88,7 @@ def _known(provider: str, id: str) -> tuple[Limits, Capabilities]:
     return Limits(), Capabilities()
 
 
-@attrs.frozen
+@frozen
 class BuiltInAdapter(Adapter):
     """Its models carry what is known of them, wherever the caller says nothing."""
 

@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, final, overload
 import attrs
 from typing_extensions import TypeForm
 
+from uaifx._frozen import frozen
 from uaifx.effect import Effect, Env, Requirements, service
 from uaifx.llm import (
     Failure,
@@ -45,7 +46,7 @@ _UNFINISHED: dict[Finish, tuple[Reason, str]] = {
 
 
 @final
-@attrs.frozen
+@frozen
 class Attempt:
     """One answer of the model. `problem` says why it was not accepted."""
 
@@ -58,7 +59,7 @@ def _total_usage(attempts: Iterable[Attempt]) -> Usage:
 
 
 @final
-@attrs.frozen
+@frozen
 class Structured(Generic[T]):
     """A `value` and what it took. The last attempt is the one that gave it."""
 

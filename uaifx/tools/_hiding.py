@@ -8,8 +8,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.effect import Env, Policy
 
 from ._middleware import Installed, Middleware
@@ -23,7 +22,7 @@ class RedactedError(Exception):
     """Stands for an exception that showed a secret. Its note is the redacted traceback."""
 
 
-@attrs.frozen
+@frozen
 class _Hiding(Policy):
     hide: Hider
 

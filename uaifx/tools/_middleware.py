@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, Never, Protocol, TypeAlias
 import attrs
 from typing_extensions import TypeForm, TypeVar
 
+from uaifx._frozen import frozen
 from uaifx.effect import Env, Policy, Requirements
 from uaifx.llm import Failure, ToolCall, ToolResult
 
@@ -42,7 +43,7 @@ class ProgressFilter(Protocol):
     def finish(self) -> list[object]: ...
 
 
-@attrs.frozen
+@frozen
 class _Mapping:
     function: Callable[[object], object]
 
@@ -53,7 +54,7 @@ class _Mapping:
         return []
 
 
-@attrs.frozen
+@frozen
 class Reshaping:
     """What typed middleware takes from its caller, and what it gives to the tool behind it."""
 
@@ -62,7 +63,7 @@ class Reshaping:
     description: str | None
 
 
-@attrs.frozen
+@frozen
 class Middleware(Generic[Needs]):
     """Code that runs around the calls of local tools. Made by `@middleware` or `Middleware.typed`.
 
@@ -133,7 +134,7 @@ class Middleware(Generic[Needs]):
         return Installed(self, env)
 
 
-@attrs.frozen
+@frozen
 class Installed(Policy):
     """Environment-wide middleware, with the services that it was installed with."""
 
@@ -163,7 +164,7 @@ def _needs(handler: Callable[..., object], name: str) -> Requirements:
 Merge: TypeAlias = Literal["prepend", "append", "replace"]
 
 
-@attrs.frozen
+@frozen
 class Stack:
     """The middleware of one tool, outermost first. No mode can drop the environment's."""
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, final
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import Document, Failure, Image, Ok, ToolResult, encode_json
 
 from ._whole import Blob, is_text, keep_whole, value_as_text, with_text_files
@@ -25,7 +26,7 @@ ANY_VALUE = result_codec(Any)
 
 
 @final
-@attrs.frozen
+@frozen
 class ToolProgress:
     """`event` is what the tool passed to `ctx.emit`. The model never sees it."""
 
@@ -35,7 +36,7 @@ class ToolProgress:
 
 
 @final
-@attrs.frozen
+@frozen
 class ToolOutput:
     """`result` is `Ok` or `Failure`; both carry the `call_id` and the tool's `name`."""
 
@@ -94,7 +95,7 @@ def encode_output(value: object, codec: Codec[Any]) -> ToolResult:
     return Ok(codec.encode(value))
 
 
-@attrs.frozen
+@frozen
 class Pager:
     """How middleware lets the model read on in a result that is cut, with a `tool` of its own."""
 

@@ -26,6 +26,7 @@ import attrs
 from attrs.validators import ge, gt, instance_of, optional
 from typing_extensions import TypeForm, TypeVar
 
+from uaifx._frozen import frozen
 from uaifx.effect import Requirements
 from uaifx.effect._requirements import signature_of
 from uaifx.llm import Json, JsonObject, ToolCall, ToolDescriptor
@@ -89,7 +90,7 @@ class ToolOptions(TypedDict, total=False):
     """The toolkit that the handler runs, as a sub-agent does. Rules are checked against it too."""
 
 
-@attrs.frozen(repr=False, eq=False)
+@frozen(repr=False, eq=False)
 class Tool(Generic[Needs]):
     """A value that a model can call. `kind` is `local`, `provider`, `signal` or `interaction`."""
 
@@ -219,7 +220,7 @@ _DESCRIBING = ("description", "output", "strict", "requires")
 
 
 @final
-@attrs.frozen(repr=False, eq=False, kw_only=True)
+@frozen(repr=False, eq=False, kw_only=True)
 class LocalTool(Tool[Needs]):
     """Runs here. `handler` is the function as it was written, so a test can call it directly."""
 
@@ -291,7 +292,7 @@ class LocalTool(Tool[Needs]):
 
 
 @final
-@attrs.frozen(repr=False, eq=False)
+@frozen(repr=False, eq=False)
 class ProviderTool(Tool[Never]):
     """Its provider and configuration are on its `descriptor`."""
 
@@ -299,7 +300,7 @@ class ProviderTool(Tool[Never]):
 
 
 @final
-@attrs.frozen(repr=False, eq=False)
+@frozen(repr=False, eq=False)
 class SignalTool(Tool[Never]):
     """Made by `Tool.signal`. It has no handler: a valid call ends the run as `signalled`."""
 
@@ -307,7 +308,7 @@ class SignalTool(Tool[Never]):
 
 
 @final
-@attrs.frozen(repr=False, eq=False)
+@frozen(repr=False, eq=False)
 class InteractionTool(Tool[Never]):
     """Made by `Tool.interaction`. It has no handler: a call waits for someone's answer."""
 

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import Document, Image, Ok, decode_json, encode_json
 
 _SPOOL_BYTES = 64 * 2**20
@@ -45,7 +46,7 @@ class _Spool:
         return spool, start
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Blob:
     """Bytes on disk. Equal bytes are kept once, for as long as anything holds their blob."""
 

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.effect import Secret
 from uaifx.llm import InvalidRequestError
 from uaifx.llm._model import names_credential
@@ -27,7 +28,7 @@ def _check_seconds(_timeouts: object, field: "attrs.Attribute[float]", value: fl
 
 
 @typing.final
-@attrs.frozen(kw_only=True)
+@frozen(kw_only=True)
 class Timeouts:
     """How long to wait for a server, in seconds. Past a limit, `ModelTimeoutError` is raised.
 
@@ -49,7 +50,7 @@ class Timeouts:
         return self.stall if isinstance(self.stall, int | float) and self.stall > 3600 else 3600.0
 
 
-@attrs.frozen(repr=False)
+@frozen(repr=False)
 class HttpRequest:
     """A POST. Header names are in lower case."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import (
     JsonObject,
     Message,
@@ -125,7 +126,7 @@ PROPERTIES = tool_patch(
 )
 
 
-@attrs.frozen
+@frozen
 class _RenamedTool(ToolDescriptor):
     """Carries the way back from the request to the reader of its reply."""
 

@@ -5,8 +5,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.llm import InvalidRequestError, Model, Request
 from uaifx.wire.aws._region import REGION_PATTERN, configured_region
 
@@ -47,7 +46,7 @@ def path(request: Request) -> str:
     return f"/model/{quote(request.model.id, safe='')}/converse{'-stream' if streams else ''}"
 
 
-@attrs.frozen
+@frozen
 class RegionalAdapter(BuiltInAdapter):
     """Its default URL depends on the model, since an ARN names its own region."""
 

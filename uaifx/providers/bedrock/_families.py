@@ -3,8 +3,7 @@
 import functools
 import re
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.llm import JsonObject, Request, UnsupportedError
 
 from .._claude import Claude, claude, thinking_fields
@@ -23,7 +22,7 @@ _NO_STREAMED_CALLS = (
 _THREE_LEVELS = {"minimal": "low", "xhigh": "high", "max": "high"}
 
 
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Family:
     """An id that names no maker, such as an application profile's ARN, gets plain Converse."""
 

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import Json, JsonObject, ToolCall, decode_json, encode_json
 from uaifx.llm._json import MAX_DEPTH
 
@@ -21,7 +22,7 @@ _ABSENT_FIELDS = 10_000
 _ABSENT_FIELDS_PER_BYTE = 4
 
 
-@attrs.frozen
+@frozen
 class Reading:
     decoded: Any
     """What the handler gets."""

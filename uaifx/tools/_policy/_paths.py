@@ -11,6 +11,8 @@ from urllib.parse import unquote
 
 import attrs
 
+from uaifx._frozen import frozen
+
 from .._errors import InvalidRule
 
 _MAX_PATH_CHARS = 4096  # no system opens a longer one
@@ -49,7 +51,7 @@ def alternatives(pattern: str) -> list[str]:
     return done
 
 
-@attrs.frozen
+@frozen
 class _Alternative:
     start: str
     """Up to the first wildcard, made absolute. Empty if it begins with `**`."""
@@ -59,7 +61,7 @@ class _Alternative:
 
 
 @final
-@attrs.frozen(init=False)
+@frozen(init=False)
 class PathGlob:
     """Matches a file path after `..` and symbolic links are resolved.
 

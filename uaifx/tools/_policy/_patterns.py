@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, final
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import Json
 
 from .._errors import InvalidRule
@@ -22,7 +23,7 @@ _PATH_WORDS = {"path", "file", "filename", "filepath", "dir", "directory", "fold
 
 
 @final
-@attrs.frozen
+@frozen
 class Glob:
     """Matches text as `fnmatch` does, with case, and with `{a,b}` for a choice.
 

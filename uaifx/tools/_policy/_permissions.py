@@ -7,6 +7,7 @@ from typing import Literal, final
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.effect import Policy
 from uaifx.llm import Json, ToolCall
 
@@ -19,7 +20,7 @@ _TOOL_GLOB = re.compile(r"[\w.:*?\[\]!-]+", re.ASCII)
 
 
 @final
-@attrs.frozen(repr=False)
+@frozen(repr=False)
 class Rule:
     """Made by `allow` and `deny`."""
 

@@ -9,6 +9,7 @@ from typing import Literal, final
 import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import Policy
 from uaifx.llm import Json, JsonObject, ToolCall
 
@@ -18,7 +19,7 @@ from ..schema import SchemaMismatch, codec_from_schema
 
 
 @final
-@attrs.frozen
+@frozen
 class Answer:
     """Made by a `Question`, or from its `id`. `value` is the answer, or the reason for a no."""
 
@@ -28,7 +29,7 @@ class Answer:
 
 
 @final
-@attrs.frozen
+@frozen
 class Question:
     """May `call` run (an `approval`), or what is the answer to it (an `interaction`)?
 
@@ -124,7 +125,7 @@ class Asked:
 
 
 @final
-@attrs.frozen
+@frozen
 class Approver(Policy):
     """A policy that sends questions to a channel, instead of suspending the run.
 

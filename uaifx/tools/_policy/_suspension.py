@@ -5,13 +5,14 @@ from typing import final
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import Failure, Json, JsonObject, StorageError, ToolCall, ToolResult
 
 from ._questions import Answer, Question
 
 
 @final
-@attrs.frozen
+@frozen
 class Resumed:
     """What a tool gave to `ctx.suspend`, and the answers that have come for its questions."""
 
@@ -19,7 +20,7 @@ class Resumed:
     answers: tuple[Answer, ...]
 
 
-@attrs.frozen
+@frozen
 class Work:
     """The arguments of `ctx.suspend`."""
 
@@ -27,7 +28,7 @@ class Work:
     state: Json
 
 
-@attrs.frozen
+@frozen
 class Suspension:
     question: Question | None = None
     """What the call itself waits for."""

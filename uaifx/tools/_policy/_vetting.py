@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.llm import Json, JsonObject
 
 from .._errors import InvalidRule
@@ -28,7 +27,7 @@ _WAY_OUT = {
 }
 
 
-@attrs.frozen
+@frozen
 class Target:
     """A tool, with the schema of its arguments before and after each typed middleware."""
 

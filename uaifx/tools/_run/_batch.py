@@ -8,6 +8,7 @@ from typing import Any, final
 import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import Emit, Env, Policy, open_plain_nursery
 from uaifx.llm import Failure, Ok, ToolCall, ToolResult
 
@@ -52,7 +53,7 @@ class Resumption:
     turn: trio.Lock = attrs.Factory(trio.Lock)
 
 
-@attrs.frozen
+@frozen
 class Plan:
     """The arguments of `Toolkit.run`."""
 

@@ -37,6 +37,7 @@ from typing import Any, Literal, TypeAlias, final
 import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import Env, Policy
 from uaifx.llm import Failure, ToolCall, ToolResult
 
@@ -74,7 +75,7 @@ def interrupted(call: ToolCall) -> Failure:
 
 
 @final
-@attrs.frozen
+@frozen
 class CallRef:
     """Tells one call from all others, which a model's own ids do not.
 
@@ -90,7 +91,7 @@ class CallRef:
 
 
 @final
-@attrs.frozen
+@frozen
 class Transition:
     """A call is about to move from the state `before` to `state`.
 
@@ -146,7 +147,7 @@ class CallObserver(Policy):
 
 
 @final
-@attrs.frozen(eq=False)
+@frozen(eq=False)
 class Rehearsal(Policy):
     """Marks one of many trials of a scenario. Default time limits are off, so a hang shows."""
 

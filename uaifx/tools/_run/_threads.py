@@ -11,9 +11,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.llm import Failure
 
 from .._tool import LocalTool
@@ -86,7 +86,7 @@ class _Places:
 _places = trio.lowlevel.RunVar[_Places | None]("uaifx tool threads", None)
 
 
-@attrs.frozen
+@frozen
 class _Limiter:
     """What Trio asks just before it starts the thread, and tells when the thread has ended."""
 

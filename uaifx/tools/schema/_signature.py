@@ -7,8 +7,7 @@ from functools import partial
 from inspect import Parameter
 from typing import Any
 
-import attrs
-
+from uaifx._frozen import frozen
 from uaifx.effect._requirements import signature_of
 
 from ._codec import Codec, codec_of
@@ -26,7 +25,7 @@ _NOT_BY_NAME = {
 }
 
 
-@attrs.frozen
+@frozen
 class Signature:
     """A function as a model sees it.
 

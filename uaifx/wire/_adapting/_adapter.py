@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.effect import Secret
 from uaifx.llm import (
     Capabilities,
@@ -44,7 +45,7 @@ COMMON_HEADERS = {
 }
 
 
-@attrs.frozen
+@frozen
 class Adapter:
     """Protocol x endpoint x auth x framing, and patches. A model's `protocol` names its `id`."""
 
@@ -172,7 +173,7 @@ def _stored(message: Message) -> list[Json]:
     return [to_json(message)]
 
 
-@attrs.frozen
+@frozen
 class UnsafeAdapter(Adapter):
     """Made by `Adapter.unsafe`."""
 

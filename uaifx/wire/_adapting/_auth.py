@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.effect import Secret
 from uaifx.llm import AuthenticationError, Model
 
@@ -49,7 +50,7 @@ def find_key(model: Model) -> Secret | None:
     return next((Secret(key) for key in keys if key), None)
 
 
-@attrs.frozen
+@frozen
 class _KeyHeader(Auth):
     name: str
     prefix: str

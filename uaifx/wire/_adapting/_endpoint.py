@@ -5,10 +5,11 @@ from urllib.parse import urlsplit
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import InvalidRequestError, Request
 
 
-@attrs.frozen
+@frozen
 class Endpoint:
     """`base_url` is a default that each model may replace, or a function that finds it.
 

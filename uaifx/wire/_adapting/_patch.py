@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import attrs
 
+from uaifx._frozen import frozen
 from uaifx.llm import (
     Json,
     JsonObject,
@@ -29,7 +30,7 @@ Repair: TypeAlias = Callable[[Message, Model], Sequence[Message]]
 When: TypeAlias = Callable[[Request], bool] | None
 
 
-@attrs.frozen
+@frozen
 class Patch:
     """A deterministic change with a name and a reason. Make one by its phase, in their order.
 
@@ -105,7 +106,7 @@ class Patch:
         return Patch("reply", name, reason, apply, when)
 
 
-@attrs.frozen
+@frozen
 class MessagePatch(Patch):
     """A prompt patch that looks at one message at a time. Made by `message_patch`."""
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import attrs
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import Model, ModelError, Request, UnsupportedError
 
@@ -78,7 +79,7 @@ class Dialogue(typing.Protocol):
         ...
 
 
-@attrs.frozen
+@frozen
 class Remote:
     """One model's server, reached with a client's connections, timeouts and retries.
 

@@ -14,6 +14,7 @@ import attrs
 import httptools
 import trio
 
+from uaifx._frozen import frozen
 from uaifx.effect import open_plain_nursery
 from uaifx.llm import IncompleteError, ModelConnectionError, ModelError, ModelTimeoutError
 
@@ -38,7 +39,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-@attrs.frozen
+@frozen
 class Proxy:
     address: Address
     headers: dict[str, str] = attrs.field(repr=False)
