@@ -12,7 +12,7 @@ very words. It may take all of the room, and the summary before it is then short
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import final
+from typing import NamedTuple, final
 
 import attrs
 from attrs.validators import ge, instance_of, optional
@@ -77,8 +77,7 @@ class Compaction(Policy):
     instructions: str = attrs.field(default=_INSTRUCTIONS, repr=False)
 
 
-@frozen
-class Plan:
+class Plan(NamedTuple):
     older: Sequence[Message]
     """What to summarise. It starts with the summary before, if there is one."""
     keeps: int

@@ -7,12 +7,11 @@ before the reader is told of them.
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import trio
 
-from uaifx._frozen import frozen
 from uaifx.effect import Emit, Env
 from uaifx.effect._nursery import leaves
 from uaifx.llm import Message, OverBudgetError, Request, TurnComplete, user
@@ -31,8 +30,7 @@ from ._state import AgentState
 _MAX_MESSAGES_PER_TURN = 100
 
 
-@frozen
-class Task:
+class Task(NamedTuple):
     """The arguments of `agent` that hold for the whole run."""
 
     request: Request

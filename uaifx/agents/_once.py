@@ -3,10 +3,10 @@
 import weakref
 from collections.abc import AsyncIterator, Hashable, Iterable, Sequence
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import trio
 
-from uaifx._frozen import frozen
 from uaifx.effect import Env
 from uaifx.effect._effect import Attempts
 from uaifx.llm import Message, encode_json
@@ -24,8 +24,7 @@ _SPENT_UNDER_RETRY: "weakref.WeakKeyDictionary[Attempts, dict[Hashable, SpentAns
 )
 
 
-@frozen
-class EarlierRun:
+class EarlierRun(NamedTuple):
     number: int
     """That of its attempt."""
     state: AgentState

@@ -3,10 +3,10 @@
 import importlib
 from collections.abc import Callable
 from types import MappingProxyType
+from typing import NamedTuple
 
 import attrs
 
-from uaifx._frozen import frozen
 from uaifx.llm import UnsupportedError
 from uaifx.wire import Adapter, Auth
 
@@ -26,8 +26,7 @@ _ADAPTERS = MappingProxyType(
 )
 
 
-@frozen
-class _Preset:
+class _Preset(NamedTuple):
     base_url: str | Callable[[], str] | None
     auth: Auth
     protocol: str = "openai-compatible"

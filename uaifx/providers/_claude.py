@@ -2,8 +2,8 @@
 
 import functools
 import re
+from typing import NamedTuple
 
-from uaifx._frozen import frozen
 from uaifx.llm import ForceTool, JsonObject, Request, UnsupportedError
 
 from ._content import without_none
@@ -20,8 +20,7 @@ _BUDGETS = {
 }
 
 
-@frozen
-class Claude:
+class Claude(NamedTuple):
     """A later version is taken to behave like the latest known one."""
 
     family: str

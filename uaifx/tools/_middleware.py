@@ -1,7 +1,7 @@
 """Code that runs around a tool's calls."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, ClassVar, Generic, Literal, Never, Protocol, TypeAlias
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Never, Protocol, TypeAlias
 
 import attrs
 from typing_extensions import TypeForm, TypeVar
@@ -54,8 +54,7 @@ class _Mapping:
         return []
 
 
-@frozen
-class Reshaping:
+class Reshaping(NamedTuple):
     """What typed middleware takes from its caller, and what it gives to the tool behind it."""
 
     presents: Codec[Any]

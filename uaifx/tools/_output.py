@@ -4,7 +4,7 @@ import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeAlias, final
+from typing import Any, NamedTuple, TypeAlias, final
 
 import attrs
 
@@ -95,8 +95,7 @@ def encode_output(value: object, codec: Codec[Any]) -> ToolResult:
     return Ok(codec.encode(value))
 
 
-@frozen
-class Pager:
+class Pager(NamedTuple):
     """How middleware lets the model read on in a result that is cut, with a `tool` of its own."""
 
     limit: int

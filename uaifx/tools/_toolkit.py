@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Generic, Never, Protocol, cast, final, overload
 
-import attrs
 import trio
 from typing_extensions import TypeVar
 
@@ -201,7 +200,7 @@ class Toolkit(Mapping[str, AnyTool[Needs]], Generic[Needs]):
             raise ValueError("earlier must hold one result for each call, in call order.")
         if plan.answers:
             check_answers(earlier or (), plan.answers)
-            plan = attrs.evolve(plan, resumption=Resumption(earlier or ()))
+            plan = plan._replace(resumption=Resumption(earlier or ()))
         return Stream(self.requires, lambda env: self._open(env, plan))
 
     async def call(

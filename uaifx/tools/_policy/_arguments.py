@@ -6,12 +6,11 @@ default, or with a list that is sent as text. Reading never changes what the rec
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import attrs
 
-from uaifx._frozen import frozen
 from uaifx.llm import Json, JsonObject, ToolCall, decode_json, encode_json
 from uaifx.llm._json import MAX_DEPTH
 
@@ -22,8 +21,7 @@ _ABSENT_FIELDS = 10_000
 _ABSENT_FIELDS_PER_BYTE = 4
 
 
-@frozen
-class Reading:
+class Reading(NamedTuple):
     decoded: Any
     """What the handler gets."""
     sent: ToolCall
@@ -53,7 +51,7 @@ def read_arguments(
         call = attrs.evolve(call, input=_restored(call.input, fresh.sent.input, shown))
         pinned, again = _read(call, shape, keywords), _read(call, shape, keywords)
         if _agrees(shown, pinned.sent.input, again.sent.input):
-            return attrs.evolve(pinned, sent=attrs.evolve(pinned.sent, input=shown))
+            return pinned._replace(sent=attrs.evolve(pinned.sent, input=shown))
     return fresh  # which is not what was approved, so the person is asked again
 
 

@@ -1,7 +1,7 @@
 """What a `pending` result remembers. Its JSON form is part of the history format."""
 
 from collections.abc import Iterable, Mapping
-from typing import final
+from typing import NamedTuple, final
 
 import attrs
 
@@ -20,8 +20,7 @@ class Resumed:
     answers: tuple[Answer, ...]
 
 
-@frozen
-class Work:
+class Work(NamedTuple):
     """The arguments of `ctx.suspend`."""
 
     questions: tuple[Question, ...]

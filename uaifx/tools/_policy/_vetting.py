@@ -8,8 +8,8 @@ tool that it then leaves unguarded.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
-from uaifx._frozen import frozen
 from uaifx.llm import Json, JsonObject
 
 from .._errors import InvalidRule
@@ -27,8 +27,7 @@ _WAY_OUT = {
 }
 
 
-@frozen
-class Target:
+class Target(NamedTuple):
     """A tool, with the schema of its arguments before and after each typed middleware."""
 
     name: str

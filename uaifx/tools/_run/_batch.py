@@ -3,12 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import attrs
 import trio
 
-from uaifx._frozen import frozen
 from uaifx.effect import Emit, Env, Policy, open_plain_nursery
 from uaifx.llm import Failure, Ok, ToolCall, ToolResult
 
@@ -53,8 +52,7 @@ class Resumption:
     turn: trio.Lock = attrs.Factory(trio.Lock)
 
 
-@frozen
-class Plan:
+class Plan(NamedTuple):
     """The arguments of `Toolkit.run`."""
 
     calls: Sequence[ToolCall]

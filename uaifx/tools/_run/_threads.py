@@ -9,11 +9,10 @@ import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 import trio
 
-from uaifx._frozen import frozen
 from uaifx.llm import Failure
 
 from .._tool import LocalTool
@@ -86,8 +85,7 @@ class _Places:
 _places = trio.lowlevel.RunVar[_Places | None]("uaifx tool threads", None)
 
 
-@frozen
-class _Limiter:
+class _Limiter(NamedTuple):
     """What Trio asks just before it starts the thread, and tells when the thread has ended."""
 
     acquire_on_behalf_of: Callable[[object], Awaitable[None]]
