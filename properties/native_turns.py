@@ -182,14 +182,15 @@ PROTOCOLS = {
     ),
 }
 WORDS = st.sampled_from(["Well.", "", "\n", "é\u2028🦀"]) | st.text(max_size=4)
+CALLS = st.builds(
+    Call,
+    st.sampled_from(["Ab3dE6gH9", "functions.read:0", ""]),
+    st.sampled_from(["read", "no such tool"]),
+    st.sampled_from(['{"a":"b"}', "", '{"a":']),
+)
 STEPS = st.one_of(
     st.builds(Think, WORDS, st.sampled_from([SEAL, ""])),
     st.builds(Say, WORDS),
-    st.builds(
-        Call,
-        st.sampled_from(["Ab3dE6gH9", "functions.read:0", ""]),
-        st.sampled_from(["read", "no such tool"]),
-        st.sampled_from(['{"a":"b"}', "", '{"a":']),
-    ),
+    CALLS,
     st.just(SEARCH),
 )

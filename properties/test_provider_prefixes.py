@@ -13,8 +13,9 @@ from tests.support.servers import MemoryServer
 from uaifx import Client, Image, Request, Toolkit, agent, model, tool
 
 PROMPT_FIELDS = ("messages", "input", "contents")
-SOME_CALL = native.STEPS.filter(lambda step: isinstance(step, native.Call))
-ROUNDS = st.lists(st.tuples(st.lists(native.STEPS, max_size=3), SOME_CALL), min_size=1, max_size=3)
+ROUNDS = st.lists(
+    st.tuples(st.lists(native.STEPS, max_size=3), native.CALLS), min_size=1, max_size=3
+)
 
 
 @tool

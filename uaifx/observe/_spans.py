@@ -147,11 +147,6 @@ class TracedTurn(Stopwatch):
         if answered := answer.model:  # after a fallback it is not the request's
             turn.labels = {**turn.labels, **conventions.of_answerer(answered)}
             turn.span.set_attributes(turn.labels)
-        if (cost := answer.cost) is None:
-            telemetry._unpriced.add(1, turn.labels, turn.context)
-        else:
-            turn.span.set_attribute("uaifx.cost", cost)
-            telemetry._cost.add(cost, turn.labels, turn.context)
         for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
             if tokens is not None:
                 labels = {**turn.labels, "gen_ai.token.type": kind}
@@ -159,4 +154,9 @@ class TracedTurn(Stopwatch):
         if usage.output_tokens is not None and self.attempt_seconds:
             rate = usage.output_tokens / self.attempt_seconds
             telemetry._throughput.record(rate, turn.labels, turn.context)
+        if (cost := answer.cost) is None:
+            telemetry._unpriced.add(1, turn.labels, turn.context)
+        else:
+            turn.span.set_attribute("uaifx.cost", cost)
+            telemetry._cost.add(cost, turn.labels, turn.context)
         turn.end("finished", seconds=self.seconds)
