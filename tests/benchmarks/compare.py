@@ -26,7 +26,7 @@ def runs(ours, frameworks, httpx=0):
 
 # name: (arguments of measure.py, runs)
 WORKLOADS = {
-    "crowd": (["crowd", "--tls"], runs(5, 3) | dict.fromkeys(VARIANTS, 3)),
+    "crowd": (["crowd", "--tls"], runs(7, 7) | dict.fromkeys(VARIANTS, 7)),
     "swarm": (["swarm", "-n", "300", "--tls"], runs(3, 1)),
     "loop-50": (["loop", "-n", "50"], runs(7, 1)),
     "loop-500": (["loop", "-n", "500"], runs(3, 0)),
