@@ -302,7 +302,9 @@ def test_under_pytest_the_report_is_short_and_follows_the_seed(tmp_path):
     )
 
     def report(seed):
-        output = python("-m", "pytest", "-q", "-rN", f"--hypothesis-seed={seed}", cwd=tmp_path)
+        # Where CI is set, Hypothesis would choose a profile that takes no seed.
+        options = "--hypothesis-profile=default", f"--hypothesis-seed={seed}"
+        output = python("-m", "pytest", "-q", "-rN", *options, cwd=tmp_path)
         return output.splitlines()[:-1]
 
     first = report(1)
