@@ -229,12 +229,12 @@ def without_root_copy(schema: JsonObject) -> JsonObject:
     return shorter
 
 
-def unused_name(wanted: str, uses: dict[str, int]) -> str:
+def unused_name(wanted: str, uses: dict[str, int], numbered: str = "{}_{}") -> str:
     """`wanted`, or that with a number. `uses` holds the names that are taken, and gains it."""
     name = wanted
     while name in uses:
         uses[wanted] += 1
-        name = f"{wanted}_{uses[wanted]}"
+        name = numbered.format(wanted, uses[wanted])
     uses[name] = 1
     return name
 

@@ -1,5 +1,6 @@
 """The quirks of Converse, and of the models behind it."""
 
+import functools
 import itertools
 import re
 import unicodedata
@@ -42,6 +43,7 @@ from .._repairs import (
     latest_variant,
 )
 from .._replies import SLOPPY_REPLIES
+from .._schemas.normal import unused_name
 from .._schemas.strict import closed_tools
 from .._schemas.tools import PORTABLE_SCHEMAS, parameter_names
 from .._thinking import (
@@ -137,16 +139,7 @@ def _name_documents(request: Request) -> Request:
     wanted = memoized(request.messages, _document_names, _document_names)
     if not any(wanted):
         return request
-    uses: dict[str, int] = {}
-
-    def unique(name: str) -> str:
-        chosen = name
-        while chosen in uses:
-            uses[name] += 1
-            chosen = f"{name} ({uses[name]})"
-        uses[chosen] = 1
-        return chosen
-
+    unique = functools.partial(unused_name, uses={}, numbered="{} ({})")
     return request.evolve(
         messages=[
             _renamed(message, tuple(map(unique, names))) if names else message
